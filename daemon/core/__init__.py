@@ -1,0 +1,1 @@
+"""The view, the projector and the decider. Pure: no clock, network, randomness or hash order."""

@@ -1,0 +1,1 @@
+"""What acts on the log: the projector and decider loops, and the cloud workers."""

@@ -1,0 +1,1 @@
+"""An event-sourced autoscaler for Ray clusters."""

@@ -1,0 +1,35 @@
+"""Values in words, the same wherever they are shown."""
+
+from collections.abc import Mapping
+from typing import Final
+
+from tidegate.events.values import Bundles
+
+BYTE_RESOURCES: Final = frozenset({"memory", "object_store_memory"})
+
+
+def amount(name: str, value: float) -> str:
+    """Such as `4 CPU` or `7.5 GiB memory`."""
+    if name in BYTE_RESOURCES:
+        return f"{round(value / 2**30, 2):g} GiB {name}"
+    return f"{value:.10g} {name}"
+
+
+def resources(values: Mapping[str, float]) -> str:
+    return ", ".join(amount(name, value) for name, value in sorted(values.items())) or "no resources"
+
+
+def bundles(some: Bundles) -> str:
+    """Such as `48 x {1 CPU} on zone=in(a,b)`."""
+    choices = (" ".join(f"{k}={v}" for k, v in each.items()) or "any node" for each in some.selectors)
+    where = f" on {', else '.join(choices)}" if some.selectors else ""
+    gang = f" of group {some.gang[:12]}" if some.gang else ""
+    return f"{some.count} x {{{resources(some.resources)}}}{where}{gang}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 10:
+        return f"{seconds:.1f} s"
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
