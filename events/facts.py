@@ -55,6 +55,8 @@ class LoadReported(Moment, kw_only=True, tag="load_reported"):
     """It lists everything: raylets and demand that it omits are gone."""
     session: str = ""
     """In a full report: Ray's cluster id, which changes when the head is replaced."""
+    session_name: str = ""
+    """In a full report: the name by which Ray's dashboards select metrics."""
     part: int = 0
     more: bool = False
     joined: tuple[Raylet, ...] = ()
