@@ -33,3 +33,19 @@ def duration(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def plain(text: str, lines: bool = False) -> str:
+    """Spell out control characters, so that a name cannot steer the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or (lines and c == "\n") else ascii(c)[1:-1] for c in text)
+
+
+def dollars(value: float) -> str:
+    """With cents, and with two significant digits for less than ten of them."""
+    return f"${value:,.2f}" if value >= 0.1 or value < 0.00005 else f"${value:.{3 if value >= 0.01 else 4}f}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -9,16 +9,11 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from tidegate.events.words import plain as plain
+
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
 
 console = Console(markup=False, highlight=False, emoji=False)
-
-
-def plain(text: str, lines: bool = False) -> str:
-    """Spell out control characters, so that a name cannot steer the terminal."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() or (lines and c == "\n") else ascii(c)[1:-1] for c in text)
 
 
 def print_json(value: object) -> None:

@@ -1,0 +1,1 @@
+"""Readers of the log: replay, verification, status, explanations and the timeline."""
