@@ -36,6 +36,7 @@ from tidegate.events.facts import (
     StepFinished,
     TerminationFailed,
     Ticked,
+    Unreadable,
 )
 from tidegate.events.values import (
     DEFERRALS,
@@ -115,6 +116,7 @@ __all__ = [
     "TerminationFailed",
     "TerminationRequested",
     "Ticked",
+    "Unreadable",
     "Usage",
     "WaitReason",
     "Waiting",

@@ -188,3 +188,10 @@ class ListingFailed(Event, kw_only=True, tag="listing_failed"):
     """The cloud could not be listed, which says nothing about its machines."""
 
     failure: Failure
+
+
+class Unreadable(Event, kw_only=True, tag="unreadable"):
+    """Never stored: what a reader sees in place of a message that is damaged, foreign or lost."""
+
+    fenced: bool = False
+    """Whether that message lies on the fenced subject."""
