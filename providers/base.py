@@ -27,6 +27,8 @@ class Site:
     """HOST:PORT of the GCS, as the daemon reaches it."""
     head_ip: str
     """The head's private address, as workers reach it."""
+    shadow: bool = False
+    """The daemon only looks on, so not even a listing may write."""
 
     @property
     def private(self) -> PrivateFiles:
