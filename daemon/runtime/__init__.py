@@ -1,0 +1,1 @@
+"""The running daemon: its wiring, its own NATS, snapshots, systemd and metrics."""

@@ -1,0 +1,142 @@
+"""The nats-server that runs on a state directory: the daemon's, or a reader's while no daemon runs."""
+
+import asyncio
+import fcntl
+import logging
+import os
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Final
+
+import msgspec
+
+from tidegate.daemon.runtime import nats_config
+from tidegate.daemon.runtime.nats_config import Access
+from tidegate.daemon.runtime.place import write_private
+from tidegate.events.errors import TidegateError
+
+START_TIMEOUT_S: Final = 600
+"""A large store is checked whole after a crash."""
+STOP_TIMEOUT_S: Final = 5
+POLL_S: Final = 0.01
+WATCH_S: Final = 0.5
+
+logger = logging.getLogger(__name__)
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[IO[bytes] | None]:
+    """The locked file, or None if another has it. The lock lasts while any process keeps it open."""
+    with path.open("ab") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            yield None
+        else:
+            yield file
+
+
+class OwnNats:
+    """The server inherits a lock on its store, so there is never a second, whoever is killed when."""
+
+    def __init__(self, state_dir: Path) -> None:
+        self.directory = state_dir.resolve() / "nats"
+        self._conf = self.directory / "server.conf"
+        self._output = self.directory / "server.log"
+        self._process: subprocess.Popen[bytes] | None = None
+        self.access: Access | None = None
+        with suppress(OSError, ValueError):
+            self.access = msgspec.json.decode((self.directory / "access.json").read_bytes(), type=Access)
+
+    async def take_over(self) -> str:
+        """Start a server in place of any that a reader or a killed daemon left. Returns its URL."""
+        sync = nats_config.version(nats_config.find_program()) >= (2, 10)
+        self.directory.mkdir(mode=0o700, exist_ok=True)
+        await self._clear()
+        port = nats_config.free_port(self.access and self.access.port)
+        access = self.access = msgspec.structs.replace(self.access or Access(port), port=port)
+        write_private(self.directory / "access.json", msgspec.json.encode(access).decode())
+        write_private(self.directory.parent / "subscriber.url", f"{access.subscriber_url}\n")
+        write_private(self._conf, nats_config.configuration(access, sync))
+        while not await self.start():
+            await self._clear()
+        return access.url
+
+    async def start(self) -> bool:
+        """Wait for a server to listen, starting one if none runs. Says whether it is ours."""
+        assert self.access
+        deadline = time.monotonic() + START_TIMEOUT_S
+        while time.monotonic() < deadline:
+            if not self._process:
+                self._spawn()
+            if self._process and self._process.poll() is not None:
+                self._process = None
+                said = self._output.read_text(errors="replace").strip().rpartition("\n")[2]
+                raise TidegateError(f"nats-server did not start ({said}). Its output is in {self._output}")
+            with suppress(OSError), socket.create_connection(("127.0.0.1", self.access.port), timeout=1):
+                return self._process is not None
+            await asyncio.sleep(POLL_S)
+        raise TidegateError(f"nats-server did not listen within {START_TIMEOUT_S} s. See {self._output}")
+
+    async def supervise(self) -> None:
+        """Start a server whenever none runs."""
+        while True:
+            await asyncio.sleep(WATCH_S)
+            if self._process and self._process.poll() is not None:
+                logger.info(
+                    "nats-server ended with status %d, and is started again", self._process.returncode
+                )
+                self._process = None
+            elif not self._process:
+                self._spawn()
+
+    def stop(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(STOP_TIMEOUT_S)
+            process.kill()
+            process.wait()
+
+    def _spawn(self) -> None:
+        owner = self.directory.stat()
+        as_root = os.geteuid() == 0  # Under sudo, the store must not get files that its owner cannot write.
+        with locked(self.directory / "server.lock") as lock:
+            if lock:
+                with self._output.open("wb") as output:
+                    self._process = subprocess.Popen(
+                        [nats_config.find_program(), "--config", self._conf],
+                        cwd=self.directory,
+                        env={},
+                        stdin=lock,
+                        stdout=output,
+                        stderr=output,
+                        start_new_session=True,
+                        user=owner.st_uid if as_root else None,
+                        group=owner.st_gid if as_root else None,
+                    )
+
+    async def _clear(self) -> None:
+        began = time.monotonic()
+        while (waited_s := time.monotonic() - began) < 2 * STOP_TIMEOUT_S:
+            with locked(self.directory / "server.lock") as lock:
+                if lock:
+                    return
+            self._signal_others(signal.SIGTERM if waited_s < STOP_TIMEOUT_S else signal.SIGKILL)
+            await asyncio.sleep(5 * POLL_S)
+        raise TidegateError(f"a nats-server that cannot be stopped from here is using {self.directory}")
+
+    def _signal_others(self, number: signal.Signals) -> None:
+        import psutil
+
+        for process in psutil.process_iter(["cmdline"]):
+            if (process.info["cmdline"] or [])[1:] == ["--config", str(self._conf)]:
+                with suppress(psutil.Error):
+                    process.send_signal(number)
+                    process.resume()

@@ -1,0 +1,133 @@
+"""Snapshots, kept in NATS beside their log. One counts only while the log holds its last event."""
+
+import asyncio
+import logging
+import zlib
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Final, NamedTuple
+
+import msgspec
+from nats.js.api import DiscardPolicy, Header, StreamConfig
+from nats.js.errors import NotFoundError
+from tidegate.daemon.core.evolve import evolve
+
+from tidegate.daemon.core.snapshot import CODE, Snapshot, restore, take
+from tidegate.daemon.core.view import View
+from tidegate.events.base import UNSTAMPED
+from tidegate.events.codec import encode
+from tidegate.events.jetstream import JetStreamLog
+from tidegate.events.jetstream.stream import ensure_stream, message
+from tidegate.events.subjects import token
+
+PART_BYTES: Final = 512 * 1024
+
+logger = logging.getLogger(__name__)
+
+
+class Entry(NamedTuple):
+    """One stored snapshot. These fields end the subject on which its parts lie."""
+
+    seq: int
+    at_ms: int
+    code: str
+    parts: int
+
+
+class Shelf:
+    """nats-py's object store would do, but it keeps a marker per deleted object and can hang in `get`."""
+
+    def __init__(self, log: JetStreamLog) -> None:
+        self._log = log
+        self._link = log.link
+        self._stream = f"{log.name.root}-snapshots_{token(log.name.cluster)}"
+        self._prefix = f"{log.name.prefix}.snapshot"
+
+    async def create(self, replicas: int | None = None) -> None:
+        settings = StreamConfig(name=self._stream, subjects=[f"{self._prefix}.>"], discard=DiscardPolicy.NEW)
+        await ensure_stream(self._link, settings, replicas)
+
+    async def view(self, until: int | None = None) -> View:
+        """The view at a position, by default the end of the log."""
+        view = await self.nearest(until)
+        async for batch in self._log.read(
+            view.seq, (await self._log.extent()).last if until is None else until
+        ):
+            for event in batch:
+                evolve(view, event)
+        return view
+
+    async def nearest(self, until: int | None = None) -> View:
+        """The latest view, not past a position, that takes no events to make."""
+        cached = [e for e in await self.entries() if e.code == CODE and (until is None or e.seq <= until)]
+        async for snapshot in self.sound(cached[::-1]):
+            with suppress(msgspec.DecodeError):
+                return restore(snapshot)
+        base = await self.base()
+        return restore(base) if base else View()
+
+    async def base(self) -> Snapshot | None:
+        """What stands for the events that were trimmed away, if any were."""
+        first = (await self._log.extent()).first
+        if first == 1:
+            return None
+        async for snapshot in self.sound(await self.entries()):
+            return snapshot
+        logger.warning("events before %d are gone, and so is their snapshot: history begins there", first)
+        return msgspec.structs.replace(take(View(seq=first - 1)), code="")
+
+    async def sound(self, entries: list[Entry]) -> AsyncIterator[Snapshot]:
+        """Those of the entries that are whole and belong to this log."""
+        for entry in entries:
+            if await self.belongs(entry) and (snapshot := await self._get(entry)):
+                yield snapshot
+
+    async def belongs(self, entry: Entry) -> bool:
+        """False once the log was trimmed past it, lost its tail or began again."""
+        last = await self._log.event(entry.seq)
+        return last is not None and _milliseconds(last.at) == entry.at_ms
+
+    async def entries(self) -> list[Entry]:
+        """Oldest first."""
+        entries = []
+        with suppress(NotFoundError):
+            found = await self._link.ask(lambda: self._link.js.stream_info(self._stream, f"{self._prefix}.>"))
+            for subject in found.state.subjects or ():
+                with suppress(ValueError):
+                    seq, at_ms, code, parts = subject.split(".")[3:]
+                    entries.append(Entry(int(seq), int(at_ms), code, int(parts)))
+        return sorted(entries)
+
+    async def put(self, snapshot: Snapshot) -> None:
+        """One try: it raises what NATS does, and may leave a snapshot that is not whole."""
+        packed = await asyncio.to_thread(zlib.compress, encode(snapshot), 1)
+        starts = range(0, len(packed), PART_BYTES)
+        subject = self._subject(Entry(snapshot.seq, _milliseconds(snapshot.at), snapshot.code, len(starts)))
+        for start in starts:
+            headers = {Header.MSG_ID.value: f"{subject}.{start}"}
+            part = packed[start : start + PART_BYTES]
+            await self._link.once(partial(self._link.js.publish, subject, part, headers=headers))
+
+    async def remove(self, entry: Entry) -> None:
+        await self._link.ask(lambda: self._link.js.purge_stream(self._stream, subject=self._subject(entry)))
+
+    async def _get(self, entry: Entry) -> Snapshot | None:
+        parts, seq = [], 0
+        for _ in range(entry.parts):
+            part = await message(self._link, self._stream, seq + 1, self._subject(entry))
+            if not (part and part.seq and part.data):
+                return None
+            parts.append(part.data)
+            seq = part.seq
+        with suppress(zlib.error, msgspec.DecodeError):  # zlib checks its own checksum.
+            return msgspec.json.decode(zlib.decompress(b"".join(parts)), type=Snapshot)
+        return None
+
+    def _subject(self, entry: Entry) -> str:
+        return ".".join(map(str, (self._prefix, *entry)))
+
+
+def _milliseconds(at: datetime) -> int:
+    return (at - UNSTAMPED) // timedelta(milliseconds=1)
