@@ -8,9 +8,10 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Literal
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from tidegate.daemon.core.shapes import Amounts, Shape
+from tidegate.daemon.core.timed import Timed, total
 from tidegate.events import (
     Attempt,
     Bundles,
@@ -28,6 +29,7 @@ from tidegate.events import (
     Step,
     Usage,
     Waiting,
+    WaitReason,
 )
 from tidegate.events.base import UNSTAMPED
 
@@ -52,6 +54,7 @@ SERVING = STARTING | {Phase.RUNNING}
 """The phases in which a node counts as capacity."""
 
 Activity = Literal["booting", "busy", "idle"]
+IncidentKind = Literal["launch", "setup", "join", "instance", "termination", "listing", "config"]
 
 
 class Reservation(Struct):
@@ -67,6 +70,7 @@ class Origin(Struct, frozen=True):
     """Why a node was bought."""
 
     seq: int
+    at_ms: int
     cause: Cause
     reserved: tuple[Bundles, ...]
     rivals: tuple[Rival, ...]
@@ -88,11 +92,14 @@ class Node(Struct, kw_only=True):
     digest: str = ""
     group: str = ""
     attempt: str = ""
+    tries: int = 0
     instance: Instance | None = None
     steps: list[Step] = []
     setup: Literal["wanted", "requested", "done"] = "wanted"
     deadline_ms: int = 0
     """While it starts: when it must have joined."""
+    started_ms: int | None = None
+    """A raylet that joined since then, and matches no machine, might be this node's."""
     retry_ms: int = 0
     """No set-up, drain or termination is asked for before this."""
 
@@ -101,15 +108,19 @@ class Node(Struct, kw_only=True):
     size: Amounts = {}
     labels: Labels = {}
     used: Amounts = {}
+    free: Amounts = {}
+    """Neither used nor reserved."""
     idle_since_ms: int | None = None
     worked: bool = False
     """Whether it has ever been seen to run anything."""
     reserved: dict[str, Reservation] = {}
-    declined: dict[str, int] = {}
-    """Keys of shapes that Ray would not place here, each with the time at which that was seen."""
+    wanted_until_ms: int = 0
+    """It lost a reservation that may come back, and is kept until then."""
+    declined: list[str] = []
+    """Keys of shapes that Ray would not place here."""
 
     closing: bool = False
-    """Whether the drain under way closes it, rather than asking if it is idle."""
+    """Whether Ray may have closed it to new work. Ray then accepts any drain, which proves nothing."""
     interrupted_ms: int | None = None
     """When the cloud has said that it will take the machine."""
     removal: Removal | None = None
@@ -130,19 +141,43 @@ class Queue(Struct):
     shape: Shape
     pending: int = 0
     reserved: int = 0
+    holders: dict[str, None] = {}
+    """The nodes that it is reserved on, oldest first."""
+    landed: Timed = []
+    """Usage of its shape that appeared lately, which Ray may still count as pending too."""
+    arrived: Timed = []
+    """Unreserved rises of the count. One that lasts until it is due is surely new demand."""
+    sure: int = 0
+    dropped: Timed = []
+    """Reservations beyond the count. One that lasts until it is due is released."""
+    moved_ms: int = 0
+    """When it last shrank, or a bundle landed."""
+    waits: WaitReason | None = None
+
+    @property
+    def landing(self) -> int:
+        return min(total(self.landed), max(0, self.pending - self.reserved - self.sure))
+
+    @property
+    def unserved(self) -> int:
+        """Open or blocked."""
+        return max(0, self.pending - self.reserved - self.landing)
 
 
 class PendingGang(Struct):
     """A placement group that Ray has not placed."""
 
     gang: Gang
-    reserved: bool = False
+    holders: dict[str, None] = {}
+    """The nodes that it is reserved on: for all of its bundles, or for none."""
+    landing_until_ms: int = 0
 
 
 class Backoff(Struct):
-    """A node type, or one zone of it, that is left alone for a while."""
+    """A node type that is left alone for a while."""
 
     failure: Failure
+    since_ms: int
     until_ms: int
     strikes: int = 1
 
@@ -150,27 +185,37 @@ class Backoff(Struct):
 class TypeState(Struct):
     """What has been learned about a node type."""
 
+    count: dict[Phase, int] = {}
     size: Amounts | None = None
     """What its nodes really offered."""
-    labels: Labels = {}
+    labels: Labels | None = None
     boot_ms: int | None = None
     backoff: Backoff | None = None
     cold_zones: dict[str, int] = {}
     """Zones without capacity, each with the time at which it is tried again."""
-    paced: list[tuple[int, int]] = []
-    """Recent launches for tasks and actors, as time and count."""
+    paced: Timed = []
+    """Recent launches for tasks and actors."""
     launched: int = 0
     terminated: int = 0
     failed: int = 0
     spent: dict[Activity, float] = {}
     """Dollars, up to each node's `metered_at`."""
 
+    @property
+    def serving(self) -> int:
+        return sum(count for phase, count in self.count.items() if phase in SERVING)
+
+    @property
+    def existing(self) -> int:
+        """What the limits count: a machine costs money until it is gone."""
+        return sum(self.count.values())
+
 
 class AttemptState(Struct):
+    """A request to the cloud that has no outcome yet."""
+
     attempt: Attempt
-    started_ms: int
     starts_ray: bool
-    open: bool = True
 
 
 class Incident(Struct, frozen=True):
@@ -178,7 +223,7 @@ class Incident(Struct, frozen=True):
 
     seq: int
     at: datetime
-    what: Literal["launch", "setup", "join", "instance", "termination", "listing", "config"]
+    what: IncidentKind
     failure: Failure
     node_type: str = ""
     node: str = ""
@@ -194,6 +239,8 @@ class View(Struct, kw_only=True):
     now_ms: int = 0
     now_at: datetime = UNSTAMPED
     """The wall clock at `now_ms`."""
+    event_ms: int = 0
+    """When the last event happened. Only moments move `now_ms`, so a worker's fact is ahead of it."""
     daemon: DaemonStarted | None = None
     epoch_ms: int = 0
     numbered: int = 0
@@ -206,6 +253,7 @@ class View(Struct, kw_only=True):
 
     ray_problem: str | None = "not_read"
     """None while the load is known: else `not_read`, or the reason of a `ray_lost`."""
+    ray_lost_ms: int = 0
     session: str = ""
     parts: list[LoadReported] = []
     listed: bool = False
@@ -214,6 +262,10 @@ class View(Struct, kw_only=True):
     nodes: dict[str, Node] = {}
     gone: dict[str, Node] = {}
     """The most recent ones only."""
+    watched: dict[str, None] = {}
+    """Our nodes, but for those that simply run work. Only these can need a decision."""
+    strangers: dict[str, None] = {}
+    """Raylets other than the head's that match no machine of ours."""
     by_raylet: dict[str, str] = {}
     by_instance: dict[str, str] = {}
     attempts: dict[str, AttemptState] = {}
@@ -221,8 +273,24 @@ class View(Struct, kw_only=True):
     queues: dict[str, Queue] = {}
     gangs: dict[str, PendingGang] = {}
     requested: tuple[Bundles, ...] = ()
+    rises: list[tuple[int, Amounts]] = []
+    """Usage that has just appeared, for shapes whose pending count shows a little later."""
     waiting: tuple[Waiting, ...] = ()
-    incidents: list[Incident] = field(default_factory=list)
+    incidents: list[Incident] = []
+    proposed: dict[str, int] = {}
+    """In shadow mode: recent commands, which are not made again before the given time."""
+
+    @property
+    def informed(self) -> bool:
+        """Whether the configuration, the load and the cloud's machines are all known."""
+        return self.cluster is not None and self.ray_problem is None and self.listed
+
+    @property
+    def shadow(self) -> bool:
+        return self.daemon is not None and self.daemon.shadow
+
+    def type_state(self, name: str) -> TypeState:
+        return self.types.get(name) or TypeState()
 
     def wall(self, clock_ms: int) -> datetime:
         return self.now_at + timedelta(milliseconds=clock_ms - self.now_ms)

@@ -1,0 +1,163 @@
+"""From Ray's miscounted reports to what is really pending. See docs/design.md for the reasoning."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from tidegate.daemon.core import timed
+from tidegate.daemon.core.planner import matches
+from tidegate.daemon.core.reservations import account_for, release, release_gang, release_newest, reopen
+from tidegate.daemon.core.shapes import Amounts, Shape, add, times_within
+from tidegate.daemon.core.timing import DECLINE_MS, REFRESH_MS, SETTLE_MS
+from tidegate.daemon.core.view import Node, PendingGang, Phase, Queue, Reservation, View
+from tidegate.events import Gang
+
+ANY_NUMBER = 2**40
+
+
+def count_pending(view: View, shape: Shape, count: int) -> None:
+    queue = view.queues.get(shape.key)
+    if queue is None:
+        if not count:
+            return
+        queue = view.queues[shape.key] = Queue(shape, moved_ms=view.now_ms)
+        _credit(view, [queue], [rise for at_ms, rise in view.rises if at_ms > view.now_ms - REFRESH_MS])
+    if count < queue.pending:
+        queue.moved_ms = view.now_ms
+    timed.push(queue.arrived, view.now_ms + SETTLE_MS, count - max(queue.pending, queue.reserved))
+    queue.pending = count
+
+
+def set_gang(view: View, gang: Gang) -> None:
+    known = view.gangs.get(gang.id)
+    if known is None or known.gang != gang:
+        drop_gang(view, gang.id)
+        view.gangs[gang.id] = PendingGang(gang)
+
+
+def drop_gang(view: View, gang_id: str) -> None:
+    if pending := view.gangs.pop(gang_id, None):
+        release_gang(view, pending)
+
+
+def usage_rose(view: View, rises: Sequence[tuple[Node, Amounts]]) -> None:
+    """Usage names no shape. So every shape that it might be is in doubt, and the likeliest has landed."""
+    recent = view.rises
+    if recent and recent[0][0] <= view.now_ms - 2 * REFRESH_MS:
+        recent[:] = [entry for entry in recent if entry[0] > view.now_ms - REFRESH_MS]
+    recent += [(view.now_ms, rise) for _, rise in rises]
+    if not view.queues:
+        return
+    queues = [queue for queue in view.queues.values() if queue.shape.needs]
+    _credit(view, queues, [rise for _, rise in rises])
+    unexplained = [(node, _land_reserved(view, node, rise)) for node, rise in rises]
+    for node, rise in unexplained:
+        if any(rise.values()):
+            _land_unreserved(view, node, rise, queues)
+
+
+def _credit(view: View, queues: Sequence[Queue], rises: Sequence[Amounts]) -> None:
+    alike = [(dict(rise), times) for rise, times in Counter(tuple(rise.items()) for rise in rises).items()]
+    for queue in queues:
+        if needs := queue.shape.needs:
+            count = sum(times_within(needs, rise, ANY_NUMBER) * times for rise, times in alike)
+            timed.push(queue.landed, view.now_ms + SETTLE_MS, count)
+
+
+def _land_reserved(view: View, node: Node, rise: Amounts) -> Amounts:
+    rest = rise.copy()
+    for held in list(node.reserved.values()):
+        if held.shape.needs and not held.gang and (count := times_within(held.shape.needs, rest, held.count)):
+            queue = view.queues[held.shape.key]
+            _landed(view, queue, release(node, queue, count), rest)
+    return rest
+
+
+def _land_unreserved(view: View, node: Node, rest: Amounts, queues: Sequence[Queue]) -> None:
+    for queue in queues:
+        count = times_within(queue.shape.needs, rest, max(queue.pending, queue.reserved))
+        if count and matches(queue.shape.selectors, node.labels):
+            released = release_newest(view, queue, count, keep_until_ms=view.now_ms + SETTLE_MS)
+            account_for(queue, count - released)
+            _landed(view, queue, count, rest)
+
+
+def _landed(view: View, queue: Queue, count: int, rest: Amounts) -> None:
+    add(rest, queue.shape.needs, -count)
+    timed.take(queue.dropped, count)
+    queue.moved_ms = view.now_ms
+
+
+def settle(view: View) -> None:
+    """Let time pass for all demand."""
+    for queue in list(view.queues.values()):
+        _settle_queue(view, queue)
+    for _, node, held in [entry for entry in declines(view) if entry[0] <= view.now_ms]:
+        node.declined.append(held.shape.key)
+        reopen(view, node, held)
+        if not held.gang:
+            _settle_queue(view, view.queues[held.shape.key])
+    if any(queue.dropped for queue in view.queues.values()) and _has_new_demand(view):
+        for queue in view.queues.values():  # Room that is probably free is used before any is bought.
+            release_newest(view, queue, timed.total(queue.dropped), keep_until_ms=view.now_ms + SETTLE_MS)
+            queue.dropped.clear()
+
+
+def _settle_queue(view: View, queue: Queue) -> None:
+    now_ms = view.now_ms
+    spare = queue.reserved - queue.pending
+    change = max(0, spare) - timed.total(queue.dropped)
+    timed.push(queue.dropped, now_ms + SETTLE_MS, change)
+    timed.take(queue.dropped, -change, newest=True)
+    release_newest(view, queue, timed.take_due(queue.dropped, now_ms))
+
+    short = max(0, -spare)
+    timed.take(queue.arrived, timed.total(queue.arrived) + queue.sure - short, newest=True)
+    queue.sure = min(short, queue.sure + timed.take_due(queue.arrived, now_ms))
+    timed.take_due(queue.landed, now_ms)
+    if not queue.pending and not queue.reserved and now_ms >= queue.moved_ms + REFRESH_MS:
+        del view.queues[queue.shape.key]
+
+
+def _has_new_demand(view: View) -> bool:
+    waiting = {entry.bundles.gang for entry in view.waiting}
+    return any(queue.unserved and not queue.waits for queue in view.queues.values()) or any(
+        pending.gang.id not in waiting for pending in unserved_gangs(view)
+    )
+
+
+def unserved_gangs(view: View) -> list[PendingGang]:
+    return [each for each in view.gangs.values() if not each.holders and each.landing_until_ms <= view.now_ms]
+
+
+def declines(view: View) -> Iterator[tuple[int, Node, Reservation]]:
+    """The reservations that Ray could honour now, and when each counts as declined.
+
+    One on an empty node never does: no node that we could buy would fare better.
+    """
+    for key, queue in view.queues.items():
+        if queue.reserved <= queue.pending:
+            for node in _in_use(view, queue.holders):
+                held = node.reserved[key]
+                yield max(held.since_ms, node.phase_ms, queue.moved_ms) + DECLINE_MS, node, held
+    for gang_id, pending in view.gangs.items():
+        nodes = [view.nodes[node_id] for node_id in pending.holders]
+        if all(node.phase is Phase.RUNNING for node in nodes):
+            for node in _in_use(view, pending.holders):
+                for held in node.reserved.values():
+                    if held.gang == gang_id:
+                        yield max(held.since_ms, *(each.phase_ms for each in nodes)) + DECLINE_MS, node, held
+
+
+def _in_use(view: View, node_ids: dict[str, None]) -> list[Node]:
+    return [node for node_id in node_ids if (node := view.nodes[node_id]).used]
+
+
+def next_change_ms(view: View) -> Iterator[int]:
+    """The times at which `settle` would change something."""
+    for queue in view.queues.values():
+        if queue.dropped:
+            yield queue.dropped[0][0]
+        if queue.landing:
+            yield from (entries[0][0] for entries in (queue.landed, queue.arrived) if entries)
+    yield from (pending.landing_until_ms for pending in view.gangs.values())
+    yield from (due_ms for due_ms, _, _ in declines(view))

@@ -1,0 +1,165 @@
+"""Which nodes may go now, and what keeps each of the others. The decider and `explain` both ask here."""
+
+from collections.abc import Collection, Iterator
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from tidegate.daemon.core import raylets
+from tidegate.daemon.core.planner import floor_holders
+from tidegate.daemon.core.purchases import machine
+from tidegate.daemon.core.timing import REFRESH_MS
+from tidegate.daemon.core.view import SERVING, Node, Phase, View
+from tidegate.events import Cluster, Removal
+
+KeepReason = Literal[
+    "not_ours",
+    "uninformed",
+    "busy",
+    "driver",
+    "reserved",
+    "settling",
+    "starting",
+    "idle_timeout",
+    "no_idle_timeout",
+    "drain_refused",
+    "min_workers",
+    "request_resources",
+    "group",
+    "unmatched_raylet",
+    "finishing",
+    "leaving",
+]
+
+
+class Kept(NamedTuple):
+    reason: KeepReason
+    until_ms: int | None = None
+
+
+Verdict = Kept | Removal
+CANCELLABLE = (Phase.REQUESTED, Phase.BOOTING)
+
+
+class Keeper:
+    """One round of verdicts. Each removal counts towards the limits that the next node is judged by."""
+
+    def __init__(self, view: View, cluster: Cluster, reserved_on: Collection[str] = ()) -> None:
+        self._view = view
+        self._cluster = cluster
+        self._reserved_on = reserved_on
+        self._serving = {name: state.serving for name, state in view.types.items()}
+        self._total = sum(self._serving.values())
+
+    def verdicts(self) -> Iterator[tuple[list[Node], Verdict]]:
+        """For each watched node, or group of them, that is still in service."""
+        seen: set[str] = set()
+        for node in self._candidates:
+            if node.id not in seen:
+                group = self._groups[node.group] if node.group else [node]
+                seen.update(each.id for each in group)
+                members = [each for each in group if each.phase in SERVING]
+                verdict = self._judge(members, broken=len(members) < len(group))
+                if not isinstance(verdict, Kept):
+                    self._serving[node.node_type] -= len(members)
+                    self._total -= len(members)
+                yield members, verdict
+
+    @cached_property
+    def _candidates(self) -> list[Node]:
+        """First to go first: the least advanced, the outdated, the dearest, the longest idle."""
+        view = self._view
+        nodes = [node for node_id in reversed(view.watched) if (node := view.nodes[node_id]).phase in SERVING]
+        return sorted(
+            nodes,
+            key=lambda node: (
+                node.phase is not Phase.REQUESTED,
+                node.phase is not Phase.BOOTING,
+                not raylets.is_outdated(view, node),
+                -node.price,
+                node.idle_since_ms or 0,
+            ),
+        )
+
+    def _judge(self, members: list[Node], *, broken: bool) -> Verdict:
+        unwanted = self._unwanted(members[0]) or ("raylet_died" if broken else None)
+        for node in members:
+            if kept := self._own_reason(node, unwanted):
+                return kept if len(members) == 1 or kept.until_ms else Kept("group")
+        if unwanted:
+            return unwanted
+        name = members[0].node_type
+        if self._serving[name] - len(members) < self._cluster.node_types[name].min_workers:
+            return Kept("min_workers")
+        if self._view.requested and any(node.id in self._floor for node in members):
+            return Kept("request_resources")
+        return "idle" if members[0].phase is Phase.RUNNING else "unneeded"
+
+    def _unwanted(self, node: Node) -> Removal | None:
+        """Why a node should go as soon as it safely can, whatever the demand."""
+        if node.interrupted_ms is not None:
+            return "interrupted"
+        if raylets.is_outdated(self._view, node):
+            return "outdated"
+        most = self._cluster.node_types[node.node_type].max_workers
+        if self._serving[node.node_type] > most or self._total > self._cluster.max_workers:
+            return "over_limit"
+        return None
+
+    def _own_reason(self, node: Node, unwanted: Removal | None) -> Kept | None:
+        now_ms = self._view.now_ms
+        if node.phase is Phase.RUNNING and node.idle_since_ms is None:
+            return at_work(node)
+        if (node.reserved or node.id in self._reserved_on) and not (unwanted and node.phase in CANCELLABLE):
+            return Kept("reserved")
+        if node.idle_since_ms is None and node.phase not in CANCELLABLE:
+            return Kept("starting", node.deadline_ms)
+        if node.idle_since_ms is not None:
+            timeout_s = (
+                REFRESH_MS / 1000 if unwanted else self._cluster.node_types[node.node_type].idle_timeout_s
+            )
+            if timeout_s is None:
+                return Kept("no_idle_timeout")
+            if (due_ms := node.idle_since_ms + round(timeout_s * 1000)) > now_ms:
+                return Kept("idle_timeout", due_ms)
+            if node.retry_ms > now_ms:
+                return Kept("drain_refused", node.retry_ms)
+            if any(raylets.runs_on(other.raylet, node) for other in strangers(self._view) if other.raylet):
+                return Kept("unmatched_raylet")
+        if node.wanted_until_ms > now_ms and not unwanted:
+            return Kept("settling", node.wanted_until_ms)
+        return None
+
+    @cached_property
+    def _groups(self) -> dict[str, list[Node]]:
+        return groups(self._view)
+
+    @cached_property
+    def _floor(self) -> set[str]:
+        """The floor rests on nodes that stay anyway before it holds any other."""
+        view = self._view
+        stay = [node for node in view.nodes.values() if node.phase in SERVING and node.id not in view.watched]
+        order = stay + self._candidates[::-1]
+        return floor_holders(view.requested, [machine(node) for node in order if node.interrupted_ms is None])
+
+
+def at_work(node: Node) -> Kept:
+    usage = node.usage
+    return Kept("driver" if usage and usage.driver and usage.idle_ms is not None else "busy")
+
+
+def strangers(view: View) -> list[Node]:
+    return [view.nodes[node_id] for node_id in view.strangers]
+
+
+def groups(view: View) -> dict[str, list[Node]]:
+    found: dict[str, list[Node]] = {}
+    for node in view.nodes.values():
+        if node.group:
+            found.setdefault(node.group, []).append(node)
+    return found
+
+
+def may_have_raylet(view: View, node: Node) -> bool:
+    """Whether a live raylet that matches no machine could be on this one."""
+    since_ms = node.started_ms
+    return since_ms is not None and any(other.phase_ms >= since_ms for other in strangers(view))

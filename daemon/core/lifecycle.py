@@ -1,0 +1,106 @@
+"""A node's way through its phases, and the indexes that follow from it."""
+
+from typing import Final
+
+from msgspec.structs import replace
+
+from tidegate.daemon.core import billing
+from tidegate.daemon.core.planner import Offer, offer_of
+from tidegate.daemon.core.reservations import refit, reopen_all
+from tidegate.daemon.core.view import SERVING, Node, Phase, TypeState, View
+from tidegate.events import Removal
+
+GONE_KEPT: Final = 2_000
+"""How many gone nodes the view remembers. The log remembers the rest."""
+
+
+def offer(view: View, name: str) -> Offer | None:
+    """A type as the file declares it, corrected by what its nodes were seen to have."""
+    if view.cluster is None or name not in view.cluster.node_types:
+        return None
+    state = view.type_state(name)
+    declared = offer_of(name, view.cluster.node_types[name], view.cloud_prices)
+    if state.size is None or state.labels is None:
+        return declared
+    return replace(declared, size=state.size, labels=state.labels)
+
+
+def admit(view: View, node: Node) -> None:
+    """Take a new node of ours into the view."""
+    assert view.cluster is not None
+    view.nodes[node.id] = node
+    view.gone.pop(node.id, None)
+    count = view.types.setdefault(node.node_type, TypeState()).count
+    count[node.phase] = count.get(node.phase, 0) + 1
+    node.phase_ms = view.event_ms
+    node.history[node.phase] = view.at
+    expect_join(view, node)
+    if expected := offer(view, node.node_type):
+        node.digest = view.cluster.node_types[node.node_type].digest
+        node.size, node.labels, node.price = expected.size, expected.labels, expected.price
+    refit(view, node)
+    review(view, node)
+
+
+def expect_join(view: View, node: Node) -> None:
+    assert view.cluster is not None
+    node.deadline_ms = view.event_ms + round(view.cluster.join_timeout_s * 1000)
+
+
+def move(view: View, node: Node, phase: Phase) -> None:
+    if node.managed and phase is not node.phase:
+        count = view.types[node.node_type].count
+        count[node.phase] -= 1
+        if phase is not Phase.GONE:
+            count[phase] = count.get(phase, 0) + 1
+    node.phase, node.phase_ms, node.retry_ms = phase, view.event_ms, 0
+    node.history[phase] = view.at
+    if phase not in SERVING:
+        reopen_all(view, node)
+    review(view, node)
+
+
+def review(view: View, node: Node) -> None:
+    """Bring the watch list and the bill up to date with the node."""
+    if not node.managed:
+        return
+    at_work = node.phase is Phase.RUNNING and node.idle_since_ms is None and node.interrupted_ms is None
+    if at_work or node.phase is Phase.GONE:
+        view.watched.pop(node.id, None)
+    else:
+        view.watched[node.id] = None
+    if billing.activity_of(node) != node.activity:
+        billing.meter(view, node)
+
+
+def spend(view: View, node: Node, reason: Removal) -> None:
+    """The node is of no more use. If it has a machine, that must be given back."""
+    node.removal = reason
+    if node.instance is None:
+        forget(view, node, reason)
+    else:
+        move(view, node, Phase.SPENT)
+
+
+def forget(view: View, node: Node, reason: Removal | None = None) -> None:
+    node.removal = node.removal or reason
+    move(view, node, Phase.GONE)
+    del view.nodes[node.id]
+    view.strangers.pop(node.id, None)
+    if not node.managed:
+        return
+    state = view.attempts.get(node.attempt)
+    if state and not any(node_id in view.nodes for node_id in state.attempt.nodes):
+        del view.attempts[node.attempt]
+    view.types[node.node_type].terminated += node.instance is not None
+    view.gone[node.id] = node
+    if len(view.gone) > GONE_KEPT:
+        oldest = view.gone.pop(next(iter(view.gone)))
+        for name in names_of(oldest):
+            if view.by_instance.get(name) == oldest.id:
+                del view.by_instance[name]
+
+
+def names_of(node: Node) -> list[str]:
+    """What the cloud and Ray call the node's machine."""
+    return [name for name in (node.instance.id, node.instance.name) if name] if node.instance else []

@@ -1,0 +1,23 @@
+"""Every wait of the core, in milliseconds."""
+
+from typing import Final
+
+SETTLE_MS: Final = 12_000
+"""Longer than Ray counts a task twice, or not at all."""
+REFRESH_MS: Final = 3_000
+"""Longer than the reports of different raylets lie apart."""
+DECLINE_MS: Final = 30_000
+"""A queue that stands still for this long, beside room that seems to fit it, does not fit."""
+PACE_MS: Final = 5_000
+HEARTBEAT_MS: Final = 60_000
+"""The daemon decides at least this often, which shows readers that it lives."""
+START_GRACE_MS: Final = 30_000
+"""How long a raylet may take to show after a start command whose outcome we do not know."""
+DRAIN_RETRY_MS: Final = 5_000
+DRAIN_MS: Final = 60_000
+"""Longer than Ray takes to answer a drain, and an idle raylet to exit after it."""
+TERMINATE_RETRY_MS: Final = 30_000
+TERMINATE_MS: Final = 600_000
+"""A termination that has no outcome after this long is asked for again."""
+COOL_DOWN_MS: Final = 120_000
+"""How long a zone or a type without capacity is passed over."""

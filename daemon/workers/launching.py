@@ -1,0 +1,135 @@
+"""Launching: store an attempt, ask the cloud, store its answer."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Final
+
+from msgspec.structs import replace
+
+from tidegate.daemon.core.draft import BATCH
+from tidegate.daemon.core.instances import nodes_in, owner_of, unbound, unclaimed
+from tidegate.daemon.core.view import Node, Phase
+from tidegate.daemon.workers.calls import failure_of, once, retrying
+from tidegate.daemon.workers.desk import Desk
+from tidegate.events import (
+    Attempt,
+    AttemptFailed,
+    AttemptStarted,
+    Instance,
+    InstancesCreated,
+    LaunchRequested,
+)
+from tidegate.providers.base import ProviderError
+
+GATHER_S: Final = 0.01
+"""The orders of one decision come one by one. This lets them share a request."""
+TRIES: Final = 11
+"""About five minutes, by when a listing has shown whatever an unanswered request made."""
+REUSE_TIMEOUT_S: Final = 20
+
+
+class Launcher:
+    def __init__(self, desk: Desk) -> None:
+        self._desk = desk
+        self._starting: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._asking: set[str] = set()
+
+    async def launch(self, order: LaunchRequested) -> None:
+        """Return once each node of the order has a machine, or never will."""
+        desk = self._desk
+        while nodes := self._waiting(order):
+            await desk.informed()
+            if attempts := [node.attempt for node in nodes if node.attempt in desk.view.attempts]:
+                await self._resolve(attempts[0])
+            else:
+                async with self._starting[order.node_type]:
+                    if any(node.phase is Phase.REQUESTED for node in self._waiting(order)):
+                        await self._start(order.node_type)
+
+    def _waiting(self, order: LaunchRequested) -> list[Node]:
+        return [node for node in nodes_in(self._desk.view, order.nodes) if node.instance is None]
+
+    async def _start(self, node_type: str) -> None:
+        desk, provider = self._desk, self._desk.provider()
+        await asyncio.sleep(GATHER_S)
+        try:
+            reusable = await once(provider.reusable(node_type), REUSE_TIMEOUT_S)
+        except ProviderError:
+            reusable = ()  # New machines will do as well.
+        watched = map(desk.view.nodes.__getitem__, desk.view.watched)
+        nodes = [node for node in watched if node.phase is Phase.REQUESTED and node.node_type == node_type]
+        nodes = [
+            node for i, node in enumerate(nodes) if i < BATCH or "" != node.group == nodes[BATCH - 1].group
+        ]
+        if nodes:
+            attempt = Attempt(
+                id=f"{nodes[0].id}-{nodes[0].tries + 1}",
+                node_type=node_type,
+                nodes=tuple(node.id for node in nodes),
+                zone=self._zones(node_type)[0],
+                reuse=tuple(unclaimed(desk.view, tuple(reusable))[: len(nodes)]),
+            )
+            await desk.projector.record(AttemptStarted(attempt=attempt, starts_ray=provider.starts_ray))
+
+    def _zones(self, node_type: str) -> list[str]:
+        """Best first, and last those that have lately run out."""
+        try:
+            zones = self._desk.provider().zones(node_type)
+        except KeyError:  # The file has just lost the type. The launch will say so.
+            zones = ()
+        return sorted(zones or [""], key=lambda zone: self._is_cold(node_type, zone))
+
+    def _is_cold(self, node_type: str, zone: str) -> bool:
+        view = self._desk.view
+        return view.type_state(node_type).cold_zones.get(zone, 0) > view.now_ms
+
+    async def _resolve(self, attempt_id: str) -> None:
+        view = self._desk.view
+        if attempt_id in self._asking:
+            await self._desk.projector.until(lambda: attempt_id not in view.attempts)
+        elif attempt_id in view.attempts:
+            self._asking.add(attempt_id)
+            try:
+                await self._ask(view.attempts[attempt_id].attempt)
+            finally:
+                self._asking.remove(attempt_id)
+
+    async def _ask(self, attempt: Attempt) -> None:
+        desk = self._desk
+        try:
+            async for one_try in retrying(TRIES, attempt.id):
+                with one_try:
+                    await desk.informed()
+                    if attempt.id not in desk.view.attempts:
+                        return
+                    instances = await once(desk.provider().launch(attempt))
+            if not instances:
+                raise ProviderError("no_capacity", "NoInstances", "The cloud made none of the instances.")
+        except ProviderError as error:
+            others = [zone for zone in self._zones(attempt.node_type) if zone != attempt.zone]
+            elsewhere = any(not self._is_cold(attempt.node_type, zone) for zone in others)
+            await desk.projector.record(
+                AttemptFailed(
+                    attempt=attempt.id,
+                    node_type=attempt.node_type,
+                    zone=attempt.zone,
+                    failure=failure_of(error, desk.private),
+                    final=not (error.kind == "no_capacity" and elsewhere),
+                )
+            )
+        else:
+            bound = self._bind(attempt, instances)
+            await desk.projector.record(InstancesCreated(attempt=attempt.id, instances=bound))
+
+    def _bind(self, attempt: Attempt, instances: Sequence[Instance]) -> tuple[Instance, ...]:
+        """Name each instance's node. A listing may have been first with some."""
+        view = self._desk.view
+        named = {instance.node for instance in instances}
+        free = (node.id for node in unbound(view, attempt.id) if node.id not in named)
+
+        def node_of(instance: Instance) -> str:
+            owner = owner_of(view, instance.id)
+            return owner.id if owner else instance.node or next(free, "")
+
+        return tuple(replace(instance, node=node_of(instance), attempt=attempt.id) for instance in instances)
