@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from datetime import timedelta
-from typing import Any, Final, TypeGuard
+from typing import Any, Final
 
 from tidegate import events
 from tidegate.daemon.core import demand, failures, instances, load, orders, settings, shadow
@@ -34,7 +34,7 @@ def evolve(view: View, event: Event) -> None:
     HANDLERS[type(event)](view, event)
 
 
-def is_decision_point(view: View, event: Event) -> TypeGuard[Moment]:
+def is_decision_point(view: View, event: Event) -> bool:
     """Whether the daemon in charge decides right after this event."""
     more = isinstance(event, LoadReported) and event.more
     return isinstance(event, Moment) and not more and _in_charge(view, event.epoch)
@@ -69,6 +69,12 @@ def _ray_lost(view: View, event: events.RayLost) -> None:
         _lose_ray(view, event.reason)
 
 
+def _unreadable(view: View, event: events.Unreadable) -> None:
+    """Anything may have been missed, so Ray and the cloud are both read afresh."""
+    view.fence, view.listed = event.seq if event.fenced else view.fence, False
+    _lose_ray(view, "not_read")
+
+
 def _lose_ray(view: View, problem: str) -> None:
     if view.ray_problem is None:
         view.ray_lost_ms = view.event_ms
@@ -87,6 +93,7 @@ def _listing_failed(view: View, event: events.ListingFailed) -> None:
 
 HANDLERS: Final[dict[type[Event], Callable[[View, Any], None]]] = {
     events.DaemonStarted:        _daemon_started,
+    events.Unreadable:           _unreadable,
     events.RayLost:              _ray_lost,
     events.CloudListed:          _cloud_listed,
     events.ListingFailed:        _listing_failed,

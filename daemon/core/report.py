@@ -62,9 +62,8 @@ def _gang(view: View, pending: PendingGang, reasons: list[Waiting]) -> Iterator[
     counts: dict[str, Bundles] = {}
     for bundles in gang.bundles:
         key = gang.id + shape_of(bundles).key
-        counts[key] = replace(
-            bundles, gang=gang.id, count=bundles.count + (key in counts and counts[key].count)
-        )
+        before = counts[key].count if key in counts else 0
+        counts[key] = replace(bundles, gang=gang.id, count=before + bundles.count)
     for key, bundles in counts.items():
         if pending.holders:
             held = {node_id: view.nodes[node_id].reserved.get(key) for node_id in pending.holders}

@@ -34,9 +34,8 @@ def retrying(tries: int, seed: str) -> AsyncRetrying:
     random = Random(seed)
 
     def wait(state: RetryCallState) -> float:
-        return min(LONGEST_WAIT_S, FIRST_WAIT_S * 2.0 ** (state.attempt_number - 1)) * random.uniform(
-            0.7, 1.3
-        )
+        wait_s = min(LONGEST_WAIT_S, FIRST_WAIT_S * 2.0 ** (state.attempt_number - 1))
+        return wait_s * random.uniform(0.7, 1.3)
 
     return AsyncRetrying(
         stop=stop_after_attempt(tries), wait=wait, retry=retry_if_exception(_may_pass), reraise=True

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from msgspec.structs import replace
+
 from tidegate.daemon.core.decide import Decision, decide
 from tidegate.daemon.core.evolve import is_decision_point
-
 from tidegate.daemon.workers.projector import Projector
 from tidegate.events import DaemonStarted, Event, Fenced, LoadReported, Moment, Ticked
 from tidegate.events.log import Deposed
@@ -65,7 +65,7 @@ class Decider:
 
     def _hear(self, event: Event) -> None:
         view = self._projector.view
-        if is_decision_point(view, event) and event.epoch == self.epoch:
+        if isinstance(event, Moment) and event.epoch == self.epoch and is_decision_point(view, event):
             self._decision = decide(view)
             self._wake_at(self._began + (self._decision.wake_ms - view.epoch_ms) / 1000)
         elif self._calls_for_decision(event):

@@ -59,9 +59,8 @@ class Launcher:
             reusable = ()  # New machines will do as well.
         watched = map(desk.view.nodes.__getitem__, desk.view.watched)
         nodes = [node for node in watched if node.phase is Phase.REQUESTED and node.node_type == node_type]
-        nodes = [
-            node for i, node in enumerate(nodes) if i < BATCH or "" != node.group == nodes[BATCH - 1].group
-        ]
+        last_group = nodes[BATCH - 1].group if len(nodes) > BATCH else ""
+        nodes = nodes[:BATCH] + [node for node in nodes[BATCH:] if last_group and node.group == last_group]
         if nodes:
             attempt = Attempt(
                 id=f"{nodes[0].id}-{nodes[0].tries + 1}",
