@@ -1,7 +1,7 @@
 """The options that say where the log is, and those that `run` and `worker` share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Final
 
 from typer import Argument, Option
 
@@ -34,6 +34,12 @@ ClusterFile = Annotated[Path, Argument(metavar="FILE", help="Ray's cluster file.
 RayAddress = Annotated[
     str, Option("--ray-address", envvar="TIDEGATE_RAY_ADDRESS", metavar="HOST:PORT", help="Ray's head.")
 ]
+KeepDays = Annotated[
+    int,
+    Option(envvar="TIDEGATE_KEEP_DAYS", min=1, max=36_500, metavar="DAYS", help="How long history is kept."),
+]
+RAY_ADDRESS: Final = "127.0.0.1:6379"
+KEEP_DAYS: Final = 30
 
 
 def place(

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import zlib
-from collections.abc import AsyncIterator
 from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import partial
@@ -12,8 +11,8 @@ from typing import Final, NamedTuple
 import msgspec
 from nats.js.api import DiscardPolicy, Header, StreamConfig
 from nats.js.errors import NotFoundError
-from tidegate.daemon.core.evolve import evolve
 
+from tidegate.daemon.core.evolve import evolve
 from tidegate.daemon.core.snapshot import CODE, Snapshot, restore, take
 from tidegate.daemon.core.view import View
 from tidegate.events.base import UNSTAMPED
@@ -34,6 +33,10 @@ class Entry(NamedTuple):
     at_ms: int
     code: str
     parts: int
+
+    @property
+    def at(self) -> datetime:
+        return UNSTAMPED + timedelta(milliseconds=self.at_ms)
 
 
 class Shelf:
@@ -62,9 +65,10 @@ class Shelf:
     async def nearest(self, until: int | None = None) -> View:
         """The latest view, not past a position, that takes no events to make."""
         cached = [e for e in await self.entries() if e.code == CODE and (until is None or e.seq <= until)]
-        async for snapshot in self.sound(cached[::-1]):
-            with suppress(msgspec.DecodeError):
-                return restore(snapshot)
+        for entry in reversed(cached):
+            if snapshot := await self.get(entry):
+                with suppress(msgspec.DecodeError):
+                    return restore(snapshot)
         base = await self.base()
         return restore(base) if base else View()
 
@@ -73,21 +77,11 @@ class Shelf:
         first = (await self._log.extent()).first
         if first == 1:
             return None
-        async for snapshot in self.sound(await self.entries()):
-            return snapshot
+        for entry in await self.entries():
+            if snapshot := await self.get(entry):
+                return snapshot
         logger.warning("events before %d are gone, and so is their snapshot: history begins there", first)
         return msgspec.structs.replace(take(View(seq=first - 1)), code="")
-
-    async def sound(self, entries: list[Entry]) -> AsyncIterator[Snapshot]:
-        """Those of the entries that are whole and belong to this log."""
-        for entry in entries:
-            if await self.belongs(entry) and (snapshot := await self._get(entry)):
-                yield snapshot
-
-    async def belongs(self, entry: Entry) -> bool:
-        """False once the log was trimmed past it, lost its tail or began again."""
-        last = await self._log.event(entry.seq)
-        return last is not None and _milliseconds(last.at) == entry.at_ms
 
     async def entries(self) -> list[Entry]:
         """Oldest first."""
@@ -113,7 +107,11 @@ class Shelf:
     async def remove(self, entry: Entry) -> None:
         await self._link.ask(lambda: self._link.js.purge_stream(self._stream, subject=self._subject(entry)))
 
-    async def _get(self, entry: Entry) -> Snapshot | None:
+    async def get(self, entry: Entry) -> Snapshot | None:
+        """None if it is damaged, or the log was trimmed past it, lost its tail or began again."""
+        last = await self._log.event(entry.seq)
+        if not last or _milliseconds(last.at) != entry.at_ms:
+            return None
         parts, seq = [], 0
         for _ in range(entry.parts):
             part = await message(self._link, self._stream, seq + 1, self._subject(entry))

@@ -35,6 +35,7 @@ class JetStreamLog:
     def __init__(self, link: Link, name: LogName) -> None:
         self.link = link
         self.name = name
+        self.read_bytes = 0
         self._newest = (0, b"")
         """The furthest message seen, by which a log that lost its tail or its store is told."""
         self._checked_at = link.reconnects
@@ -44,6 +45,11 @@ class JetStreamLog:
         await stream.ensure_stream(self.link, stream.log_settings(self.name), replicas)
         if not self.name.shadow:
             await orders.ensure_consumer(self.link, self.name)
+
+    async def identity(self) -> str:
+        """Equal for all who use this log, and different for any other, even of the same name."""
+        found = await self.link.ask(lambda: self.link.js.stream_info(self.name.stream))
+        return f"{self.name.stream}@{found.created}"
 
     async def extent(self) -> stream.Extent:
         return await stream.extent(self.link, self.name)
@@ -57,19 +63,19 @@ class JetStreamLog:
         await self.link.ask(lambda: self.link.js.purge_stream(self.name.stream, first))
 
     async def append(self, event: Event) -> int:
-        return await self._store(self.name.subject(event), _checked(event), _identity())
+        return await self._store(self.name.subject(event), _checked(event), _message_id())
 
     async def append_fenced(self, event: Fenced, fence: int) -> int:
-        data, identity = _checked(event), _identity()
+        data, message_id = _checked(event), _message_id()
         while True:
             try:
-                headers = identity | {Header.EXPECTED_LAST_SUBJECT_SEQUENCE.value: str(fence)}
+                headers = message_id | {Header.EXPECTED_LAST_SUBJECT_SEQUENCE.value: str(fence)}
                 return await self._store(self.name.decisions, data, headers)
             except APIError as error:
                 if error.err_code not in FENCE_MOVED:
                     raise
             last = await stream.message(self.link, self.name.stream, subject=self.name.decisions)
-            if last and last.seq and identity.items() <= (last.headers or {}).items():
+            if last and last.seq and message_id.items() <= (last.headers or {}).items():
                 return last.seq  # An earlier try was stored, and its answer lost.
             if last and last.seq == fence:
                 await asyncio.sleep(RETRY_WAIT_S)  # A write is in flight, and may be ours.
@@ -119,6 +125,7 @@ class JetStreamLog:
                         return
                     batch = await self._events(messages, after)
                     after += len(batch)
+                    self.read_bytes += sum(len(message.data) for message in messages)
                     self._newest = max(self._newest, (after, messages[-1].data))
                     yield batch
         finally:
@@ -188,7 +195,7 @@ class JetStreamLog:
         self._checked_at = reconnects
 
 
-def _identity() -> dict[str, str]:
+def _message_id() -> dict[str, str]:
     return {Header.MSG_ID.value: secrets.token_hex(8)}
 
 

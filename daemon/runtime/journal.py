@@ -1,0 +1,34 @@
+"""One line on standard error for each decision, each failure and each node that joins."""
+
+import logging
+
+from tidegate import events as e
+from tidegate.daemon.core.view import View
+from tidegate.events.private import PrivateFiles
+from tidegate.events.sentences import is_failure, sentence
+
+NOTABLE = e.Fenced | e.Configured | e.InstanceFound | e.NodesTerminated | e.DrainRefused
+SAID_WITH_ITS_CAUSE = e.RayLost | e.ConfigRejected
+
+logger = logging.getLogger(__name__)
+
+
+class Journal:
+    """A listener. It stays on the head, so it may hold the outside errors' text that the log may not."""
+
+    def __init__(self, view: View, private: PrivateFiles) -> None:
+        self._view = view
+        self._private = private
+
+    def __call__(self, event: e.Event) -> None:
+        if isinstance(event, SAID_WITH_ITS_CAUSE):
+            return
+        if is_failure(event):
+            failure: e.Failure | None = getattr(event, "failure", None)
+            where = f" See {self._private.path(failure.note)}" if failure and failure.note else ""
+            logger.warning("%s%s", sentence(event), where)
+        elif isinstance(event, NOTABLE):
+            shadow = isinstance(event, e.Command) and self._view.daemon and self._view.daemon.shadow
+            logger.info("%s%s", "Shadow, not carried out: " if shadow else "", sentence(event))
+        elif isinstance(event, e.LoadReported) and event.full and not event.more:
+            logger.info("Reading the load of Ray")
