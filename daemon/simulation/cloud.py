@@ -37,6 +37,7 @@ class CloudTraits:
     names_nodes: bool = False
     """Its instances say which node they were made for."""
     call_s: float = 1
+    listing_s: float = Provider.listing_interval_s
     visible_after_s: float = 0
     """How long a new machine is missing from listings."""
     prices: Mapping[str, float] = field(default_factory=dict)
@@ -72,6 +73,7 @@ class ModelCloud(Provider):
         self.cluster = cluster
         self.traits = traits
         self.starts_ray = traits.starts_ray
+        self.listing_interval_s = traits.listing_s
         self.machines: list[Machine] = []
         self.peak: Counter[str] = Counter()
         """The most that were alive at once: by type, and in all under the empty name."""

@@ -5,9 +5,6 @@ import random
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Final, TypeVar
 
-from tidegate.daemon.workers.cloud import CloudWorker
-from tidegate.daemon.workers.listing import Lister
-
 from tidegate.daemon.core.planner import solver_version
 from tidegate.daemon.core.view import View
 from tidegate.daemon.simulation.cloud import CloudTraits, ModelCloud
@@ -17,7 +14,9 @@ from tidegate.daemon.simulation.log import MemoryLog
 from tidegate.daemon.simulation.loop import VirtualLoop
 from tidegate.daemon.simulation.process import MemoryFiles, Process
 from tidegate.daemon.simulation.ray import ModelRay
+from tidegate.daemon.workers.cloud import CloudWorker
 from tidegate.daemon.workers.decider import Decider
+from tidegate.daemon.workers.listing import Lister
 from tidegate.daemon.workers.projector import Projector
 from tidegate.events import FORMAT, Cluster, Configured, DaemonStarted, Event, RayLost
 from tidegate.events.log import Deposed, LogGap
