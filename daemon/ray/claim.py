@@ -73,11 +73,10 @@ class Claim:
         async with self._turn:
             await self._gcs.connect()
             session = self._gcs.session
-            if session != self._session:
-                await self._outwait_ray((await self._read())[1].ray_last_words)
-                while not await self._succeed():
-                    pass
-                self._session = session
+            await self._outwait_ray((await self._read())[1].ray_last_words)
+            while not await self._succeed():
+                pass
+            self._session = session
 
     async def confirm(self) -> None:
         """Raise unless the cluster is still ours. A replacement is claimed anew."""
@@ -98,8 +97,7 @@ class Claim:
         """Spare the next daemon the wait for our mark to go stale."""
         with suppress(RayProblem, TimeoutError):
             async with asyncio.timeout(RELEASE_TIMEOUT_S), self._turn:
-                if self._gcs.session == self._session:
-                    self._session = None
+                if self._gcs.session == self._session and (await self._read())[0] == self._key:
                     await self._write(replace(self._mark, log=""))
 
     async def _succeed(self) -> bool:
@@ -120,7 +118,6 @@ class Claim:
     async def _renew(self) -> None:
         key, mark = await self._read()
         if key > self._key:
-            self._session = None
             if mark.log == self._mark.log:
                 raise Deposed(f"another daemon ({mark.holder}) has taken charge of this cluster")
             raise self._scaled_by(mark)

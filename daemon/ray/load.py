@@ -65,6 +65,7 @@ class LoadDiffer:
             NO_CHANGE,
             full=self._full,
             session=self._session if self._full else "",
+            session_name=state.cluster_session_name if self._full else "",
             requested=None if requested == self._requested else shapes.as_bundles(requested),
             **self._node_changes(state, census, now_ms),
             **self._pending_changes(state),
@@ -82,7 +83,8 @@ class LoadDiffer:
                 continue
             idle_ms = node.idle_duration_ms if node.status == wire.NodeStatus.IDLE else None
             idle_since_ms = None if idle_ms is None else now_ms - idle_ms
-            node.idle_duration_ms = 0  # What is left of a node seldom changes, and compares quickly.
+            # The rest of a node seldom changes, and compares quickly.
+            node.idle_duration_ms = node.node_state_version = 0
             known = before.pop(node.node_id, None)
             if known and node == known.state:
                 raylet = known.raylet

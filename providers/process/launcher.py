@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, Final
 
 OBJECT_STORE_BYTES: Final = 256 * 2**20
+GCS_TIMEOUT_S: Final = 30
 AGENT_FLAGS: Final = ("--dashboard_agent_command", "--runtime_env_agent_command")
 
 
@@ -31,6 +32,12 @@ def _defer_agents(services: Any) -> None:
         return start(words, *args, **options)
 
     services.start_ray_process = start_deferred
+
+
+def _has_joined(address: str, ray: Any) -> bool:
+    instance = os.environ["RAY_CLOUD_INSTANCE_ID"]
+    nodes = ray._raylet.GcsClient(address=address).get_all_node_info(timeout=GCS_TIMEOUT_S)
+    return any(node.instance_id == instance and node.state == node.ALIVE for node in nodes.values())
 
 
 def _start(options: argparse.Namespace, ray: Any) -> str:
@@ -65,6 +72,7 @@ def _start(options: argparse.Namespace, ray: Any) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--address", help="HOST:PORT of the GCS to join. Without it, start a head.")
+    parser.add_argument("--once", action="store_true", help="Do nothing if this instance has joined.")
     parser.add_argument("--node-ip")
     parser.add_argument("--port", type=int, help="The head's. A free one by default.")
     parser.add_argument("--monitor", action="store_true", help="Run Ray's own autoscaler on the head.")
@@ -73,7 +81,14 @@ def main() -> None:
 
     import ray._private.node
 
-    print(_start(options, ray))
+    try:
+        if not (options.once and _has_joined(options.address, ray)):
+            print(_start(options, ray))
+    except getattr(ray.exceptions, "AuthenticationError", ()):
+        if not options.address or "RAY_AUTH_MODE" in os.environ:
+            raise
+        # The daemon was let in, so this cluster wants no token. Ray reads the mode only once.
+        os.execve(sys.executable, command(*sys.argv[1:]), {**os.environ, "RAY_AUTH_MODE": "disabled"})
 
 
 if __name__ == "__main__":

@@ -15,7 +15,6 @@ from typing import Final
 from urllib.parse import quote
 
 import msgspec
-import psutil
 
 from tidegate.events import Attempt, Instance, Step, StepKind
 from tidegate.providers.base import Progress, Provider, ProviderError, Site
@@ -74,14 +73,11 @@ class ProcessProvider(Provider):
         with _classified():
             # The launcher inherits both locks, so they hold even if this process is killed.
             async with _locked([self._record(instance)]) as machine:
-                if await asyncio.to_thread(self._runs_raylet, instance):
-                    await progress.starting_ray()
-                    return
                 for number, line in enumerate(worker.setup_commands, 1):
                     await self._step(node, instance, progress, "setup", number, ["bash", "-c", line])
                 async with self._queue, _locked(self._slots, os.O_CREAT) as slot:
                     await progress.starting_ray()
-                    words = launcher.command("--address", self._site.ray_address)
+                    words = launcher.command("--once", "--address", self._site.ray_address)
                     await self._step(node, instance, progress, "start", 1, words, (machine, slot))
 
     async def terminate(self, instances: Sequence[Instance]) -> None:
@@ -148,13 +144,6 @@ class ProcessProvider(Provider):
             "RAY_OVERRIDE_RESOURCES": json.dumps({k: int(v) for k, v in worker.resources.items()}),
             "RAY_OVERRIDE_LABELS": json.dumps(worker.labels),
         }
-
-    def _runs_raylet(self, instance: Instance) -> bool:
-        for process in self._family([instance]).members():
-            with suppress(psutil.Error):
-                if process.name() == "raylet":
-                    return True
-        return False
 
     def _family(self, instances: Sequence[Instance]) -> Family:
         return Family(MARKER, frozenset(str(self._record(instance)) for instance in instances))

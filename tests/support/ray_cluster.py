@@ -94,7 +94,7 @@ class RayCluster(PrivateHead):
         assignments = [f"{name}={value}" for name, value in self.variables.items()]
         return shlex.join(["env", *assignments, *launcher.command("--address", self.address)])
 
-    def add_node(self, resources=None, labels=None, instance="", node_type=""):
+    def add_node(self, resources=None, labels=None, instance="", node_type="", ip="127.0.0.1"):
         """Start a raylet as a user would by hand, and wait until it has joined."""
         known = {node.id for node in self.nodes()}
         env = self.env | {
@@ -103,7 +103,8 @@ class RayCluster(PrivateHead):
             "RAY_CLOUD_INSTANCE_ID": instance,
             "RAY_NODE_TYPE_NAME": node_type,
         }
-        subprocess.run(self.start_command, shell=True, env=env, check=True, stdout=subprocess.DEVNULL)
+        command = f"{self.start_command} --node-ip {ip}"
+        subprocess.run(command, shell=True, env=env, check=True, stdout=subprocess.DEVNULL)
         return next(node for node in self.nodes() if node.id not in known and node.instance == instance)
 
     def stop_instance(self, instance, kill=False):
