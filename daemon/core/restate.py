@@ -9,6 +9,7 @@ from itertools import groupby
 from msgspec.structs import replace
 
 from tidegate import events as e
+from tidegate.daemon.core.keeping import may_have_raylet
 from tidegate.daemon.core.prices import MICRO
 from tidegate.daemon.core.view import STARTING, Node, Phase, View
 
@@ -29,7 +30,7 @@ def _story(view: View) -> Iterator[e.Event]:
     yield from _machines(view, view.cluster, epoch)
     yield _load(view, epoch, uptime_ms)
     for node in view.nodes.values():
-        yield from _progress(node, epoch)
+        yield from _progress(view, node, epoch)
         if node.interrupted_ms is not None:
             yield e.InterruptionNoticed(node=node.id, deadline_s=(node.interrupted_ms - view.now_ms) // 1000)
     held = {
@@ -101,7 +102,7 @@ def _load(view: View, epoch: str, uptime_ms: int) -> e.LoadReported:
     )
 
 
-def _progress(node: Node, epoch: str) -> Iterator[e.Event]:
+def _progress(view: View, node: Node, epoch: str) -> Iterator[e.Event]:
     """From having a machine, or a raylet, to the node's present phase."""
     reason = node.removal or "idle"
     if node.phase in STARTING:
@@ -115,6 +116,9 @@ def _progress(node: Node, epoch: str) -> Iterator[e.Event]:
         yield e.DrainRequested(epoch=epoch, decided_at=0, node=node.id, reason=reason, close=node.closing)
         if node.phase is not Phase.DRAINING:
             yield e.DrainAccepted(node=node.id, raylet=node.raylet.id)
+    elif node.phase is Phase.SPENT and may_have_raylet(view, node):
+        yield e.RayStarting(node=node.id)  # It may be at work under another name, so it gets time to show.
     elif node.phase is not Phase.RUNNING:
         yield e.InstanceLost(node=node.id, remains=True)
-        yield e.TerminationRequested(epoch=epoch, decided_at=0, nodes=(node.id,), reason=reason)
+        if node.phase is Phase.STOPPING:
+            yield e.TerminationRequested(epoch=epoch, decided_at=0, nodes=(node.id,), reason=reason)

@@ -19,7 +19,7 @@ async def answer(log: JetStreamLog) -> None:
     name = f"{socket.gethostname()}, pid {os.getpid()}".encode()
 
     async def reply(message: Msg) -> None:
-        if message.reply.startswith("_INBOX"):
+        if message.reply.startswith("_INBOX."):
             await message.respond(name)
 
     subscription = await log.link.client.subscribe(log.name.presence, cb=reply)

@@ -74,6 +74,7 @@ def serve(main: Callable[[Service], Job]) -> None:
     handler.setFormatter(_Lines())
     logging.getLogger().addHandler(handler)
     logging.getLogger("tidegate").setLevel(logging.INFO)
+    logging.getLogger("asyncio").setLevel(logging.ERROR)  # It warns of every TLS connection that ends.
     service = Service()
     asyncio.run(service.run(main(service)))
 

@@ -15,6 +15,7 @@ from nats.js.errors import APIError, NoStreamResponseError
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, wait_exponential
 
 from tidegate.events.errors import TidegateError
+from tidegate.events.subjects import token
 
 REQUEST_TIMEOUT_S: Final = 2
 RETRY_WAIT_S: Final = 0.25
@@ -22,6 +23,7 @@ PING_INTERVAL_S: Final = 2
 QUIET_OUTAGE_S: Final = 1
 """A shorter outage is not worth a line."""
 JETSTREAM_OFF: Final = 10039
+TOO_FEW_SERVERS: Final = 10005
 NO_ROOM: Final = frozenset({10002, 10023, 10047, 10077})
 """JetStream's codes for an account, a server or a stream that is full."""
 
@@ -80,7 +82,7 @@ class Link:
             password=password,
             token=None if password else user,
             tls=_tls_context(),
-            inbox_prefix=f"_INBOX_{user}" if password else "_INBOX",
+            inbox_prefix=f"_INBOX.{token(user)}" if user and password else "_INBOX",
             error_cb=self._hear_error,
             reconnected_cb=self._hear_reconnect,
             max_reconnect_attempts=-1,
@@ -129,6 +131,8 @@ class Link:
         if isinstance(error, APIError) and error.err_code in NO_ROOM:
             self.full.set()
             problem = f"NATS at {self.address} has no room ({error.description})"
+        elif isinstance(error, APIError) and error.description:
+            problem = f"JetStream at {self.address} is not ready ({error.description})"
         elif self.client.is_connected:
             problem = f"JetStream at {self.address} does not answer"
         else:
@@ -178,7 +182,7 @@ async def connect(url: str, patience_s: float | None = None) -> AsyncIterator[Li
 def _may_pass(error: BaseException) -> bool:
     if isinstance(error, APIError):
         transient = error.code in (None, 429, 500, 503) and error.err_code != JETSTREAM_OFF
-        return transient or error.err_code in NO_ROOM
+        return transient or error.err_code in (TOO_FEW_SERVERS, *NO_ROOM)
     return isinstance(error, OSError | NoStreamResponseError | errors.ConnectionReconnectingError)
 
 

@@ -1,6 +1,7 @@
 """Real nats-servers on loopback, alone or three in a cluster."""
 
 import json
+import re
 import signal
 import socket
 import subprocess
@@ -8,11 +9,14 @@ import time
 from pathlib import Path
 
 import pytest
+import trustme
 
 from tidegate.daemon.runtime.nats_config import find_program, free_port, version
 from tidegate.events.errors import TidegateError
 
 NEWER = Path(__file__).parents[2] / ".tools/nats-server"
+CLUSTER_CONF = Path(__file__).parents[2] / "deploy/nats/cluster.conf"
+ROLES = ("daemon", "worker", "reader", "subscriber")
 
 
 def program(at_least=(2, 9)):
@@ -29,15 +33,15 @@ def program(at_least=(2, 9)):
 
 
 class NatsServer:
-    """`settings` are merged into the configuration. `conf` and `env` run a whole file instead."""
+    """`settings` are merged into the configuration. `conf` runs a whole file instead."""
 
-    def __init__(self, folder, at_least=(2, 9), conf=None, env=None, port=None, **settings):
+    def __init__(self, folder, at_least=(2, 9), conf=None, port=None, **settings):
         self.port = port or free_port()
         self.url = f"nats://127.0.0.1:{self.port}"
         self.folder = Path(folder) / f"nats-{self.port}"
         self.store = self.folder / "jetstream"
         self.folder.mkdir(parents=True)
-        self._program, self._env, self._conf = program(at_least), env, conf or self.folder / "server.conf"
+        self._program, self._conf = program(at_least), conf or self.folder / "server.conf"
         if not conf:
             defaults = {"listen": f"127.0.0.1:{self.port}", "jetstream": {"store_dir": "."}}
             self._conf.write_text(json.dumps(defaults | settings, indent=1))
@@ -45,7 +49,7 @@ class NatsServer:
     def start(self):
         with (self.folder / "server.log").open("ab") as output:
             command = [self._program, "--config", self._conf]
-            self.process = subprocess.Popen(command, cwd=self.folder, env=self._env, stderr=output)
+            self.process = subprocess.Popen(command, cwd=self.folder, stderr=output)
         while self.process.poll() is None:
             with socket.socket() as probe:
                 if probe.connect_ex(("127.0.0.1", self.port)) == 0:
@@ -70,3 +74,43 @@ class NatsServer:
 
     def __exit__(self, *_):
         self.kill()
+
+
+class NatsCluster:
+    """Three servers on deploy/nats/cluster.conf, with TLS. Clients need `env`."""
+
+    def __init__(self, folder):
+        authority = trustme.CA()
+        authority.cert_pem.write_to_path(folder / "ca.pem")
+        authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(folder / "server.pem")
+        self.env = {"TIDEGATE_NATS_CA": str(folder / "ca.pem")}
+        peers = [f"127.0.0.1:{free_port()}" for _ in range(3)]
+        self.servers = {}
+        for name, peer in zip(("nats-1", "nats-2", "nats-3"), peers, strict=True):
+            server = self.servers[name] = NatsServer(folder, (2, 10), conf=folder / f"{name}.conf")
+            values = {
+                "NAME": name,
+                "CLIENTS": f"127.0.0.1:{server.port}",
+                "PEERS": peer,
+                "ROUTES": [f"nats://{each}" for each in peers],
+                "STORE": ".",
+                "CA": str(folder / "ca.pem"),
+                "CERT": str(folder / "server.pem"),
+                "KEY": str(folder / "server.pem"),
+            } | {f"{role.upper()}_PASSWORD": f"{role}-secret" for role in ROLES}
+            text = CLUSTER_CONF.read_text()
+            for key, value in values.items():
+                text = re.sub(rf"(?m)^(# )?{key}: .*", f"{key}: {json.dumps(value)}", text)
+            (folder / f"{name}.conf").write_text(text)
+
+    def url(self, role):
+        return ",".join(f"tls://{role}:{role}-secret@127.0.0.1:{each.port}" for each in self.servers.values())
+
+    def __enter__(self):
+        for server in self.servers.values():
+            server.start()
+        return self
+
+    def __exit__(self, *_):
+        for server in self.servers.values():
+            server.kill()
