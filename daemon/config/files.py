@@ -70,7 +70,7 @@ def within_limits(config: Config) -> Config:
     types = config.cluster.node_types
     if len(types) > MAX_NODE_TYPES:
         raise BadClusterFile(f"has {len(types):,} node types, and the limit is {MAX_NODE_TYPES:,}")
-    if (least := sum(each.min_workers * each.group_size for each in types.values())) > MAX_NODES:
+    if (least := sum(each.min_workers for each in types.values())) > MAX_NODES:
         raise BadClusterFile(f"the types' minimums add up to {least:,} nodes, and the limit is {MAX_NODES:,}")
     if len(msgspec.json.encode(config.cluster)) > MAX_CLUSTER_BYTES:
         raise BadClusterFile(
