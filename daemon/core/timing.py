@@ -11,6 +11,8 @@ DECLINE_MS: Final = 30_000
 PACE_MS: Final = 5_000
 HEARTBEAT_MS: Final = 60_000
 """The daemon decides at least this often, which shows readers that it lives."""
+SILENT_MS: Final = HEARTBEAT_MS + 30_000
+"""A daemon that has not decided for this long is stuck or gone."""
 START_GRACE_MS: Final = 30_000
 """How long a raylet may take to show after a start command whose outcome we do not know."""
 DRAIN_RETRY_MS: Final = 5_000
