@@ -47,7 +47,7 @@ def _in(view: View, node_id: str, *phases: Phase) -> Node | None:
 def launch_requested(view: View, event: LaunchRequested) -> None:
     node_type = view.cluster.node_types.get(event.node_type) if view.cluster else None
     group_size = node_type.group_size if node_type else 1
-    origin = Origin(event.seq, view.event_ms, event.cause, event.reserved, event.rivals)
+    origin = Origin(event.seq, view.event_ms, event.cause, event.reserved, event.rivals, event.at)
     for index, node_id in enumerate(event.nodes):
         group = event.nodes[index - index % group_size] if group_size > 1 else ""
         node = Node(id=node_id, node_type=event.node_type, phase=Phase.REQUESTED, origin=origin, group=group)

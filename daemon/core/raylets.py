@@ -58,7 +58,7 @@ def _attach(view: View, node: Node, raylet: Raylet) -> None:
     if node.origin and node.phase in STARTING and Phase.RUNNING not in node.history:
         _learn(view, node, view.event_ms - node.origin.at_ms)
     node.closing = node.usage is not None and node.usage.draining
-    node.removal = None
+    node.removal, node.joined_at = None, node.joined_at or view.at
     move(view, node, Phase.CLOSED if node.closing else Phase.RUNNING)
     refit(view, node)
 

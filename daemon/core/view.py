@@ -74,6 +74,7 @@ class Origin(Struct, frozen=True):
     cause: Cause
     reserved: tuple[Bundles, ...]
     rivals: tuple[Rival, ...]
+    at: datetime = UNSTAMPED
 
 
 class Node(Struct, kw_only=True):
@@ -87,6 +88,8 @@ class Node(Struct, kw_only=True):
     phase_ms: int = 0
     history: dict[Phase, datetime] = {}
     """When it last entered each phase."""
+    joined_at: datetime | None = None
+    """When its first raylet joined."""
     origin: Origin | None = None
     """None if it was adopted."""
     digest: str = ""
