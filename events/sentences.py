@@ -5,6 +5,7 @@ from typing import Final
 
 from tidegate import events as e
 from tidegate.events import phrases, words
+from tidegate.events.facts import Unreadable
 
 MAX_NAMED: Final = 4
 """How many items of a list one line spells out."""
@@ -22,7 +23,9 @@ def is_failure(event: e.Event) -> bool:
             return event.reason in ("join_timeout", "raylet_died")
         case e.AttemptFailed() | e.SetupFailed() | e.TerminationFailed() | e.ListingFailed():
             return True
-    return isinstance(event, e.ConfigRejected | e.RayLost | e.InstanceLost | e.InterruptionNoticed)
+    return isinstance(
+        event, Unreadable | e.ConfigRejected | e.RayLost | e.InstanceLost | e.InterruptionNoticed
+    )
 
 
 def nodes_of(event: e.Event) -> tuple[str, ...]:
@@ -117,6 +120,8 @@ def _of_daemon(event: e.Event) -> str:
             return f"Checked deadlines, {words.duration(event.uptime_ms / 1000)} after taking charge"
         case e.LoadReported():
             return _load(event)
+        case Unreadable():
+            return "This message of the log is damaged, foreign or lost"
         case e.RayLost():
             return f"Scaling is paused: {phrases.RAY_PROBLEMS[event.reason]}"
     return ""

@@ -22,6 +22,7 @@ COMMANDS: Final = (
     "events",
     "replay",
     "timeline",
+    "schema",
 )
 
 

@@ -4,14 +4,19 @@ import zlib
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import chain
+from datetime import datetime
+from itertools import chain, dropwhile
 from pathlib import Path
 from typing import Final, Self
 
 import msgspec
-from tidegate.daemon.core.snapshot import Snapshot
 
+from tidegate.daemon.core.snapshot import Snapshot, restore
+from tidegate.daemon.core.view import View
+from tidegate.daemon.history.points import Point, reached, up_to
+from tidegate.daemon.history.replay import fold
 from tidegate.events import FORMAT, Event
+from tidegate.events.base import UNSTAMPED
 from tidegate.events.codec import decode, decoder
 from tidegate.events.errors import TidegateError
 from tidegate.events.export import open_export
@@ -29,12 +34,13 @@ class BadExport(TidegateError):
 
 class _FirstLine(msgspec.Struct):
     type: str
+    at: datetime = UNSTAMPED
     last_seq: int | None = None
     format: int = FORMAT
 
 
 class Export:
-    """Reads a file in one pass and constant memory. It yields events up to the first bad line."""
+    """A `Recording`, read once and in constant memory. It yields events up to the first bad line."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -57,6 +63,20 @@ class Export:
 
     def __iter__(self) -> Iterator[Event]:
         return chain.from_iterable(self._batches())
+
+    def events(self, since: Point | None = None, until: Point | None = None) -> Iterator[Event]:
+        return dropwhile(lambda event: not reached(event, since), up_to(self, until))
+
+    def resume(self, since: Point | None = None, until: Point | None = None) -> tuple[View, Iterator[Event]]:
+        view, events = restore(self.start) if self.start else View(), up_to(self, until)
+        for event in events:
+            if reached(event, since):
+                return view, chain([event], events)
+            fold(view, (event,))
+        return view, events
+
+    def view(self, until: Point | None = None) -> View:
+        return fold(*self.resume(None, until))
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -82,7 +102,7 @@ class Export:
             ) from error
         if first.format > FORMAT:
             raise BadExport(f"{self.path} has format {first.format}, which needs a newer tidegate")
-        self.last_seq, self._first = first.last_seq, line
+        self.last_seq, self.begins, self._first = first.last_seq, first.at, line
 
     def _chunks(self) -> Iterator[bytes]:
         yield self._first

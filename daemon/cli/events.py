@@ -1,0 +1,110 @@
+"""`tidegate events`."""
+
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tidegate.daemon.cli.logs import LiveLog, LogFile, Since, Until, open_log, point
+from tidegate.daemon.cli.options import ClusterName, Nats, Shadow, StateDir, place
+from tidegate.daemon.cli.output import AsJson, console
+from tidegate.daemon.core.snapshot import take
+from tidegate.daemon.history.kinds import GROUPS, of_kinds
+from tidegate.daemon.history.lookup import about
+from tidegate.daemon.history.points import Point
+from tidegate.events import Command, Event, Moment, export
+from tidegate.events.codec import encode
+from tidegate.events.sentences import is_failure, sentence
+from tidegate.events.words import counted
+
+Nodes = Annotated[
+    list[str] | None, typer.Option("--node", metavar="NODE", help="Only those about this node.")
+]
+Kinds = Annotated[
+    list[str] | None,
+    typer.Option("--kind", "--type", metavar="KIND", help=f"A type, a word of one, or {', '.join(GROUPS)}."),
+]
+ExportTo = Annotated[
+    Path | None,
+    typer.Option(
+        "--export", "-o", metavar="FILE", help="Write a file that `replay` reads. FILE.gz is compressed."
+    ),
+]
+
+
+def main(
+    file: LogFile = None,
+    nodes: Nodes = None,
+    kinds: Kinds = None,
+    since: Since = None,
+    until: Until = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on as events come.")] = False,
+    export_to: ExportTo = None,
+    as_json: AsJson = False,
+    state_dir: StateDir = None,
+    nats: Nats = None,
+    cluster: ClusterName = None,
+    shadow: Shadow = False,
+) -> None:
+    """Print the log, or export it."""
+    if export_to and (file or nodes or kinds or follow):
+        raise typer.BadParameter(
+            "an export is a whole stretch of the live log: narrow it with --since and --until"
+        )
+    if follow and (file or until):
+        raise typer.BadParameter("--follow goes with the live log, and not with --until")
+    try:
+        wanted = of_kinds(_each(kinds)) if kinds else None
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--kind") from None
+    with open_log(file, place(state_dir, nats, cluster, shadow)) as log:
+        first, last = point(log, "--since", since), point(log, "--until", until)
+        if isinstance(log, LiveLog):
+            log.follows = follow
+            if export_to or (as_json and not (nodes or kinds or since or follow)):
+                return _export(log, first, last, export_to)
+        events = about(_each(nodes), *log.resume(first, last)) if nodes else log.events(first, last)
+        _print(filter(wanted, events), as_json, follow)
+
+
+def _each(options: list[str]) -> list[str]:
+    return [name.strip() for option in options for name in option.split(",") if name.strip()]
+
+
+def _export(log: LiveLog, since: Point | None, until: Point | None, path: Path | None) -> None:
+    view, events = log.resume(since, until)
+    whole = view.seq == (log.start.seq if log.start else 0)
+    start, last_seq = log.start if whole else take(view), log.position(until)
+    if last_seq < view.seq:
+        raise typer.BadParameter("--since lies after --until")
+    if path is None:
+        export.write(sys.stdout.buffer, events, last_seq, start)
+    else:
+        export.save(path, events, last_seq, start)
+        print(f"Wrote {counted(last_seq - view.seq, 'event')} to {path}", file=sys.stderr)
+
+
+def _print(events: Iterable[Event], as_json: bool, at_once: bool) -> None:
+    coloured = console.is_terminal and not console.no_color
+    for event in events:
+        if as_json:
+            sys.stdout.buffer.write(encode(event) + b"\n")
+        else:
+            print(line(event, coloured))
+        if at_once:
+            sys.stdout.flush()
+
+
+def line(event: Event, coloured: bool = False) -> str:
+    text = f"{event.seq:>7}  {event.at.astimezone():%Y-%m-%d %H:%M:%S}.{event.at.microsecond // 1000:03}  {event.type:<21}  {sentence(event)}"
+    if not coloured:
+        return text
+    failed = is_failure(event)
+    return typer.style(
+        text,
+        fg="red" if failed else None,
+        bold=isinstance(event, Command) or None,
+        dim=isinstance(event, Moment) or None,
+    )
