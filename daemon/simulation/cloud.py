@@ -205,12 +205,11 @@ class ModelCloud(Provider):
         return machine
 
     def _start_ray(self, machine: Machine, after_s: float) -> None:
-        if not machine.told_to_start:
-            machine.told_to_start = True
-            self._loop.call_later(after_s, self._join, machine)
+        machine.told_to_start = True
+        self._loop.call_later(after_s, self._join, machine)
 
     def _join(self, machine: Machine) -> None:
-        if machine.ended_s is None:
+        if machine.ended_s is None and not (machine.raylet and machine.raylet.alive):
             machine.raylet = self._ray.join(machine.resources, machine.labels, machine.id)
 
     def _end(self, machine: Machine, cause: Cause) -> None:

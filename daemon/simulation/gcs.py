@@ -65,6 +65,8 @@ class Gcs:
         self._readers: list[_News] = []
         self._counts: Counter[str] = Counter()
         self._hidden: set[RayNode | str] = set()
+        self._revealed: set[RayNode | str] = set()
+        """Shown at the next refresh for certain, so that no error outlasts its bound."""
         self._idle_since_s: dict[RayNode, float | None] = {}
 
     def idle_ms(self, node: RayNode) -> int | None:
@@ -160,16 +162,18 @@ class Gcs:
     def _hide(self, what: RayNode | Shape) -> None:
         """Keep a node's usage as it was, or a shape's count at zero, for a while."""
         key = what.key if isinstance(what, Shape) else what
-        if key not in self._hidden:
+        if key not in self._hidden and key not in self._revealed:
             self._hidden.add(key)
             self._loop.call_later(self._dice.uniform(0, self.miscount.under_s), self._reveal, key, what)
 
     def _reveal(self, key: RayNode | str, what: RayNode | Shape) -> None:
         self._hidden.remove(key)
+        self._revealed.add(key)
         self.touch(what)
 
     def _publish(self) -> None:
         changes, self._changes, self._refresh = self._changes, _News(), None
+        self._revealed.clear()
         changes.nodes = {node: None for node in changes.nodes if self._show_node(node)}
         changes.shapes = {key: shape for key, shape in changes.shapes.items() if self._show_shape(shape)}
         if changes.nodes or changes.shapes:
