@@ -2,16 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Final
 
 from tidegate.daemon.core import timed
 from tidegate.daemon.core.planner import matches
 from tidegate.daemon.core.reservations import account_for, release, release_gang, release_newest, reopen
-from tidegate.daemon.core.shapes import Amounts, Shape, add, times_within
+from tidegate.daemon.core.shapes import UNIT, Amounts, Shape, add, resources_of, times_within
 from tidegate.daemon.core.timing import DECLINE_MS, REFRESH_MS, SETTLE_MS
 from tidegate.daemon.core.view import Node, PendingGang, Phase, Queue, Reservation, View
-from tidegate.events import Gang
+from tidegate.events import Bundles, Gang
 
-ANY_NUMBER = 2**40
+ANY_NUMBER: Final = 2**40
+NOT_MOVED: Final = ("node:", "object_store_memory")
 
 
 def count_pending(view: View, shape: Shape, count: int) -> None:
@@ -23,7 +25,9 @@ def count_pending(view: View, shape: Shape, count: int) -> None:
         _credit(view, [queue], [rise for at_ms, rise in view.rises if at_ms > view.now_ms - REFRESH_MS])
     if count < queue.pending:
         queue.moved_ms = view.now_ms
-    timed.push(queue.arrived, view.now_ms + SETTLE_MS, count - max(queue.pending, queue.reserved))
+    if queue.pending >= queue.known:
+        queue.peak = queue.pending
+    timed.push(queue.arrived, view.now_ms + SETTLE_MS, count - max(queue.peak, queue.pending, queue.known))
     queue.pending = count
 
 
@@ -37,6 +41,24 @@ def set_gang(view: View, gang: Gang) -> None:
 def drop_gang(view: View, gang_id: str) -> None:
     if pending := view.gangs.pop(gang_id, None):
         release_gang(view, pending)
+
+
+def stand_in_for(view: View, node: Node) -> None:
+    """Ask for room for an interrupted node's work now, as one bundle, until its raylet has left."""
+    needs = {name: amount for name, amount in node.used.items() if not name.startswith(NOT_MOVED)}
+    if node.raylet and needs:
+        whole = {
+            name: -(-amount // UNIT) * UNIT if amount > UNIT else amount for name, amount in needs.items()
+        }
+        gang = Gang(id=node.raylet.id, strategy="PACK", bundles=(Bundles(resources=resources_of(whole)),))
+        view.gangs.setdefault(gang.id, PendingGang(gang, stand_in=True))
+
+
+def is_landing(view: View) -> bool:
+    """Whether any demand is in doubt, and may yet need a node that has no reservation."""
+    return any(queue.landing for queue in view.queues.values()) or any(
+        pending.landing_until_ms > view.now_ms for pending in view.gangs.values()
+    )
 
 
 def usage_rose(view: View, rises: Sequence[tuple[Node, Amounts]]) -> None:
@@ -74,9 +96,9 @@ def _land_reserved(view: View, node: Node, rise: Amounts) -> Amounts:
 
 def _land_unreserved(view: View, node: Node, rest: Amounts, queues: Sequence[Queue]) -> None:
     for queue in queues:
-        count = times_within(queue.shape.needs, rest, max(queue.pending, queue.reserved))
+        count = times_within(queue.shape.needs, rest, max(queue.pending, queue.known))
         if count and matches(queue.shape.selectors, node.labels):
-            released = release_newest(view, queue, count, keep_until_ms=view.now_ms + SETTLE_MS)
+            released = release_newest(view, queue, count - queue.sure, keep_until_ms=view.now_ms + SETTLE_MS)
             account_for(queue, count - released)
             _landed(view, queue, count, rest)
 
@@ -96,25 +118,29 @@ def settle(view: View) -> None:
         reopen(view, node, held)
         if not held.gang:
             _settle_queue(view, view.queues[held.shape.key])
-    if any(queue.dropped for queue in view.queues.values()) and _has_new_demand(view):
-        for queue in view.queues.values():  # Room that is probably free is used before any is bought.
-            release_newest(view, queue, timed.total(queue.dropped), keep_until_ms=view.now_ms + SETTLE_MS)
-            queue.dropped.clear()
+    shrunk = [queue for queue in view.queues.values() if queue.reserved > queue.pending]
+    if shrunk and _has_new_demand(view):
+        for queue in shrunk:  # Room that is probably free is used before any is bought.
+            spare = queue.reserved - queue.pending
+            queue.sure += release_newest(view, queue, spare, keep_until_ms=view.now_ms + SETTLE_MS)
 
 
 def _settle_queue(view: View, queue: Queue) -> None:
     now_ms = view.now_ms
-    spare = queue.reserved - queue.pending
-    change = max(0, spare) - timed.total(queue.dropped)
+    change = max(0, queue.known - queue.pending) - timed.total(queue.dropped)
     timed.push(queue.dropped, now_ms + SETTLE_MS, change)
     timed.take(queue.dropped, -change, newest=True)
-    release_newest(view, queue, timed.take_due(queue.dropped, now_ms))
+    if given_up := timed.take_due(queue.dropped, now_ms):
+        release_newest(view, queue, given_up - queue.sure)
+        queue.sure, queue.peak = max(0, queue.sure - given_up), queue.pending
 
-    short = max(0, -spare)
-    timed.take(queue.arrived, timed.total(queue.arrived) + queue.sure - short, newest=True)
-    queue.sure = min(short, queue.sure + timed.take_due(queue.arrived, now_ms))
+    timed.take(queue.arrived, timed.total(queue.arrived) - max(0, queue.pending - queue.known), newest=True)
+    queue.sure += timed.take_due(queue.arrived, now_ms)
     timed.take_due(queue.landed, now_ms)
-    if not queue.pending and not queue.reserved and now_ms >= queue.moved_ms + REFRESH_MS:
+    beyond_doubt = max(0, queue.pending - queue.known - timed.total(queue.landed))
+    timed.take(queue.arrived, beyond_doubt)
+    queue.sure += beyond_doubt
+    if not queue.pending and not queue.known and now_ms >= queue.moved_ms + REFRESH_MS:
         del view.queues[queue.shape.key]
 
 
@@ -141,7 +167,7 @@ def declines(view: View) -> Iterator[tuple[int, Node, Reservation]]:
                 yield max(held.since_ms, node.phase_ms, queue.moved_ms) + DECLINE_MS, node, held
     for gang_id, pending in view.gangs.items():
         nodes = [view.nodes[node_id] for node_id in pending.holders]
-        if all(node.phase is Phase.RUNNING for node in nodes):
+        if not pending.stand_in and all(node.phase is Phase.RUNNING for node in nodes):
             for node in _in_use(view, pending.holders):
                 for held in node.reserved.values():
                     if held.gang == gang_id:

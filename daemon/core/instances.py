@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from tidegate.daemon.core import failures, raylets
+from tidegate.daemon.core import demand, failures, raylets
 from tidegate.daemon.core.lifecycle import admit, forget, move, names_of, review, spend
 from tidegate.daemon.core.timing import COOL_DOWN_MS, START_GRACE_MS, TERMINATE_RETRY_MS
 from tidegate.daemon.core.view import STARTING, AttemptState, Node, Phase, View
@@ -125,7 +125,8 @@ def _adopt(view: View, instance: Instance) -> None:
 
 def _was_given_up(view: View, attempt_id: str) -> bool:
     """Attempts are named after their first node, so the view knows its own from those of a lost log."""
-    return attempt_id not in view.attempts and view.node(attempt_id.rpartition("-")[0]) is not None
+    first = view.node(attempt_id.rpartition("-")[0])
+    return attempt_id not in view.attempts and first is not None and first.origin is not None
 
 
 def _bind(view: View, node: Node, instance: Instance) -> None:
@@ -156,6 +157,7 @@ def instance_lost(view: View, event: InstanceLost) -> None:
 def interruption_noticed(view: View, event: InterruptionNoticed) -> None:
     if node := view.nodes.get(event.node):
         node.interrupted_ms = view.event_ms + event.deadline_s * 1000
+        demand.stand_in_for(view, node)
         review(view, node)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from tidegate.daemon.core import raylets
+from tidegate.daemon.core import demand, raylets
 from tidegate.daemon.core.planner import floor_holders
 from tidegate.daemon.core.purchases import machine
 from tidegate.daemon.core.timing import REFRESH_MS
@@ -127,7 +127,13 @@ class Keeper:
                 return Kept("unmatched_raylet")
         if node.wanted_until_ms > now_ms and not unwanted:
             return Kept("settling", node.wanted_until_ms)
+        if node.wanted_until_ms and node.phase in CANCELLABLE and not unwanted and self._landing:
+            return Kept("settling")
         return None
+
+    @cached_property
+    def _landing(self) -> bool:
+        return demand.is_landing(self._view)
 
     @cached_property
     def _groups(self) -> dict[str, list[Node]]:

@@ -47,7 +47,7 @@ def _drop_omitted(view: View, parts: Sequence[LoadReported]) -> None:
         if queue.shape.key not in shapes:
             demand.count_pending(view, queue.shape, 0)
     gangs = {gang.id for part in parts for gang in part.gangs}
-    for gang_id in [each for each in view.gangs if each not in gangs]:
+    for gang_id in [key for key, each in view.gangs.items() if key not in gangs and not each.stand_in]:
         demand.drop_gang(view, gang_id)
 
 

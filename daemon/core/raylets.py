@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from tidegate.daemon.core import failures
+from tidegate.daemon.core import demand, failures
 from tidegate.daemon.core.lifecycle import expect_join, forget, move, names_of, review, spend
 from tidegate.daemon.core.reservations import refit
 from tidegate.daemon.core.shapes import amounts_of
@@ -89,6 +89,7 @@ def is_outdated(view: View, node: Node) -> bool:
 
 
 def leave(view: View, raylet_id: str, *, head_replaced: bool = False) -> None:
+    demand.drop_gang(view, raylet_id)
     node = view.nodes.get(view.by_raylet.pop(raylet_id, ""))
     if node is None or node.raylet is None or node.raylet.id != raylet_id:
         return

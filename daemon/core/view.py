@@ -151,15 +151,22 @@ class Queue(Struct):
     arrived: Timed = []
     """Unreserved rises of the count. One that lasts until it is due is surely new demand."""
     sure: int = 0
+    """Bundles that are known to wait and have no reservation, even while the count omits them."""
+    peak: int = 0
+    """The count before it fell below what is known. A rise back to it is no new demand."""
     dropped: Timed = []
-    """Reservations beyond the count. One that lasts until it is due is released."""
+    """Known bundles beyond the count. One that lasts until it is due is given up."""
     moved_ms: int = 0
     """When it last shrank, or a bundle landed."""
     waits: WaitReason | None = None
 
     @property
+    def known(self) -> int:
+        return self.reserved + self.sure
+
+    @property
     def landing(self) -> int:
-        return min(total(self.landed), max(0, self.pending - self.reserved - self.sure))
+        return min(total(self.landed), max(0, self.pending - self.known))
 
     @property
     def unserved(self) -> int:
@@ -174,6 +181,8 @@ class PendingGang(Struct):
     holders: dict[str, None] = {}
     """The nodes that it is reserved on: for all of its bundles, or for none."""
     landing_until_ms: int = 0
+    stand_in: bool = False
+    """It is not Ray's, but the work on an interrupted node, which will soon need another."""
 
 
 class Backoff(Struct):

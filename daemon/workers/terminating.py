@@ -42,7 +42,7 @@ class Terminator:
         """One bad id can fail a whole request, so a failed one is halved until it stands alone."""
         desk, nodes = self._desk, []
         try:
-            async for one_try in retrying(TRIES, units[0][0].id):
+            async for one_try in retrying(TRIES if len(units) == 1 else 1, units[0][0].id):
                 with one_try:
                     await desk.informed()
                     due = [unit for unit in units if all(node.phase in ENDING for node in unit)]
