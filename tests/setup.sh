@@ -23,3 +23,11 @@ newer_nats() {
   rm -r "$scratch"
 }
 newer_nats
+
+# The KubeRay tests run on a real kube-apiserver and etcd, and are skipped without them.
+kubernetes() {
+  [ ! -x .tools/kubernetes/bin/kube-apiserver ] && command -v micromamba >/dev/null || return 0
+  micromamba create --quiet --yes --prefix "$PWD/.tools/kubernetes" --override-channels --channel conda-forge \
+    kubernetes-server=1.34 etcd
+}
+kubernetes
