@@ -28,6 +28,7 @@ class Machines:
         self.rejection: TidegateError | None = None
         """What is wrong with the file now."""
         self.changed = asyncio.Event()
+        self._warned: tuple[str, ...] = ()
         self._file = file
         self._site = site
 
@@ -54,14 +55,18 @@ class Machines:
                 self._site = replace(self._site, head_ip=raylet.address)
                 self.provider = self._build(self.config)
 
+    def warn(self) -> None:
+        """Say what is odd about the file, once."""
+        for warning in self.config.warnings:
+            if warning not in self._warned:
+                logger.warning("%s", warning)
+        self._warned = self.config.warnings
+
     def _adopt(self, config: Config) -> None:
         last: Config | None = getattr(self, "config", None)
         if not last or last.spec != config.spec:
             self.provider = self._build(config)
         self.config = config
-        for warning in config.warnings:
-            if not last or warning not in last.warnings:
-                logger.warning("%s", warning)
 
     def _build(self, config: Config) -> Provider:
         try:

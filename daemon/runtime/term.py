@@ -98,6 +98,7 @@ class Term:
         machines, view = self._machines, self._projector.view
         while True:
             machines.changed.clear()
+            machines.warn()
             if machines.rejection:
                 note = self._private.note(str(machines.rejection))
                 await self._projector.record(ConfigRejected(failure=Failure(kind="bad_config", note=note)))

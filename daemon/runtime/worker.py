@@ -25,6 +25,7 @@ from tidegate.events import Cluster, Event
 from tidegate.events.jetstream import JetStreamLog, Link, connect
 from tidegate.events.jetstream.orders import Loan
 from tidegate.events.log import LogGap
+from tidegate.events.sentences import sentence
 from tidegate.events.subjects import LogName
 from tidegate.providers.base import Site
 
@@ -92,6 +93,7 @@ class Worker:
                 await asyncio.sleep(RETRY_S)
                 if (waited_s := waited_s + RETRY_S) == 4 * RETRY_S:
                     logger.warning("Taking no orders while this cluster file differs from the daemon's")
+            logger.info("Carrying out: %s", sentence(order))
 
         log.guard = guard
         projector.listeners.append(machines.follow_head)

@@ -1,6 +1,9 @@
 import pytest
 
+from tests.runtime.stage import Stage
+from tests.support.fake_ec2 import ec2  # noqa: F401
 from tests.support.nats import NatsServer
+from tests.support.sshd import sshd  # noqa: F401
 from tidegate.events.jetstream import JetStreamLog, connect
 from tidegate.events.subjects import LogName
 
@@ -17,3 +20,10 @@ async def log(server):
         log = JetStreamLog(link, LogName("test"))
         await log.create()
         yield log
+
+
+@pytest.fixture
+def stage(tmp_path, ec2, sshd):  # noqa: F811
+    with Stage(tmp_path, ec2, sshd) as stage:
+        yield stage
+        assert stage.gcs.tasks_lost == 0
