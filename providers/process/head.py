@@ -4,6 +4,7 @@ import os
 import secrets
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 from typing import Final
@@ -37,8 +38,16 @@ class PrivateHead:
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On any system: keep to loopback.
+            "SPT_NOENV": "1",  # Ray's workers would write their titles over the marker.
             **settings,
         }
+        # The janitor waits for its input to close, which also happens if this process is killed.
+        self._janitor = subprocess.Popen(
+            ["sh", "-c", 'read -r _; exec "$@"', "janitor", sys.executable, "-Pm", __name__, self.directory],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            start_new_session=True,
+        )
 
     @property
     def env(self) -> dict[str, str]:
@@ -64,5 +73,15 @@ class PrivateHead:
         self.address = self.variables["RAY_ADDRESS"] = last_line
 
     def close(self) -> None:
-        Family(MARKER, frozenset({str(self.directory)})).end(grace_s=0)
-        shutil.rmtree(self.directory, ignore_errors=True)
+        _clean_up(str(self.directory))
+        self._janitor.kill()
+        self._janitor.communicate()
+
+
+def _clean_up(directory: str) -> None:
+    Family(MARKER, frozenset({directory})).end(grace_s=0)
+    shutil.rmtree(directory, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    _clean_up(sys.argv[1])

@@ -74,7 +74,7 @@ class RayCluster(PrivateHead):
 
     def __enter__(self):
         nursery = [sys.executable, "-P", HERE / "ray_nursery.py", self.directory / "nursery"]
-        self._nursery = subprocess.Popen(nursery, env=self.env, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self._nursery = subprocess.Popen(nursery, env=self.env, stdout=subprocess.PIPE)
         try:
             self._nursery.stdout.readline()
             self.start(*self._options)

@@ -6,7 +6,6 @@ That takes a node or a worker from over a second of CPU to about a tenth.
 import json
 import os
 import runpy
-import select
 import signal
 import socket
 import sys
@@ -47,18 +46,12 @@ def main(path):
     import ray._private.runtime_env.setup_hook  # noqa: F401
 
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    while sys.stdin not in select.select([server, sys.stdin], [], [])[0]:
+    while True:
         client, _ = server.accept()
         if os.fork() == 0:
             server.close()
             run_for(client)
         client.close()
-
-    # The tests were killed, so nobody else will clean up.
-    from tidegate.providers.process.family import Family
-    from tidegate.providers.process.head import MARKER
-
-    Family(MARKER, frozenset({os.environ[MARKER]})).end(grace_s=0)
 
 
 if __name__ == "__main__":
