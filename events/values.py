@@ -174,22 +174,25 @@ class Step(Value, kw_only=True):
     """None if it ended without one: a timeout, or a lost connection."""
 
 
+RivalReason = Literal[
+    "dearer",
+    "too_small",
+    "labels",
+    "accelerator",
+    "max_workers",
+    "unavailable",
+    "lower_priority",
+    "more_nodes",
+    "empties_slower",
+    "name",
+]
+
+
 class Rival(Value, kw_only=True):
     """A node type that lost to the one that was bought."""
 
     node_type: str
-    reason: Literal[
-        "dearer",
-        "too_small",
-        "labels",
-        "accelerator",
-        "max_workers",
-        "unavailable",
-        "lower_priority",
-        "more_nodes",
-        "empties_slower",
-        "name",
-    ]
+    reason: RivalReason
     price_per_hour: float | None = None
     """What the same bundles would cost on that type alone."""
     detail: str = ""
