@@ -8,7 +8,7 @@ from tidegate.daemon.core import demand, keeping, orders, shadow
 from tidegate.daemon.core.draft import Draft, batches
 from tidegate.daemon.core.keeping import Keeper, Kept
 from tidegate.daemon.core.purchases import serve_demand
-from tidegate.daemon.core.timing import HEARTBEAT_MS
+from tidegate.daemon.core.timing import HEARTBEAT_MS, SETTLE_MS
 from tidegate.daemon.core.view import Node, Phase, View
 from tidegate.events import Command, DrainRequested, Removal, SetupRequested, TerminationRequested
 
@@ -29,6 +29,8 @@ def decide(view: View) -> Decision:
         _tend_nodes(draft)
     for due_ms in demand.next_change_ms(view):
         draft.is_due(due_ms)
+    if draft.commands:  # They start timers of their own, none shorter than this.
+        draft.is_due(view.now_ms + SETTLE_MS)
     return Decision(shadow.news(view, draft.commands) if view.shadow else draft.commands, draft.wake_ms)
 
 

@@ -8,7 +8,7 @@ from tidegate.daemon.core import timed
 from tidegate.daemon.core.planner import matches
 from tidegate.daemon.core.reservations import account_for, release, release_gang, release_newest, reopen
 from tidegate.daemon.core.shapes import UNIT, Amounts, Shape, add, resources_of, times_within
-from tidegate.daemon.core.timing import DECLINE_MS, REFRESH_MS, SETTLE_MS
+from tidegate.daemon.core.timing import DECLINE_MS, DIP_MS, REFRESH_MS, SETTLE_MS
 from tidegate.daemon.core.view import Node, PendingGang, Phase, Queue, Reservation, View
 from tidegate.events import Bundles, Gang
 
@@ -23,6 +23,10 @@ def count_pending(view: View, shape: Shape, count: int) -> None:
             return
         queue = view.queues[shape.key] = Queue(shape, moved_ms=view.now_ms)
         _credit(view, [queue], [rise for at_ms, rise in view.rises if at_ms > view.now_ms - REFRESH_MS])
+    if queue.landed and queue.pending == queue.known > 0:
+        agreed_ms = max(queue.moved_ms, queue.landed[-1][0] - SETTLE_MS)
+        if view.now_ms - agreed_ms >= DIP_MS:  # The count has caught up with all that landed.
+            queue.landed.clear()
     if count < queue.pending:
         queue.moved_ms = view.now_ms
     if queue.pending >= queue.known:
@@ -44,20 +48,28 @@ def drop_gang(view: View, gang_id: str) -> None:
 
 
 def stand_in_for(view: View, node: Node) -> None:
-    """Ask for room for an interrupted node's work now, as one bundle, until its raylet has left."""
+    """Ask for room for an interrupted node's work now, as one bundle."""
     needs = {name: amount for name, amount in node.used.items() if not name.startswith(NOT_MOVED)}
     if node.raylet and needs:
         whole = {
             name: -(-amount // UNIT) * UNIT if amount > UNIT else amount for name, amount in needs.items()
         }
         gang = Gang(id=node.raylet.id, strategy="PACK", bundles=(Bundles(resources=resources_of(whole)),))
-        view.gangs.setdefault(gang.id, PendingGang(gang, stand_in=True))
+        view.gangs.setdefault(gang.id, PendingGang(gang, until_ms=node.interrupted_ms))
 
 
-def is_landing(view: View) -> bool:
-    """Whether any demand is in doubt, and may yet need a node that has no reservation."""
-    return any(queue.landing for queue in view.queues.values()) or any(
-        pending.landing_until_ms > view.now_ms for pending in view.gangs.values()
+def in_doubt(view: View) -> bool:
+    """Whether any demand may yet need a node that has no reservation.
+
+    That is so while it is landing, and while it is reserved on room whose usage may not show yet.
+    """
+    since_ms = view.now_ms - SETTLE_MS
+    owners: list[Queue | PendingGang] = [*view.queues.values(), *view.gangs.values()]
+    holders = (view.nodes[node_id] for owner in owners for node_id in owner.holders)
+    return (
+        any(queue.landing for queue in view.queues.values())
+        or any(pending.landing_until_ms > view.now_ms for pending in view.gangs.values())
+        or any(node.phase is Phase.RUNNING and node.phase_ms > since_ms for node in holders)
     )
 
 
@@ -111,6 +123,9 @@ def _landed(view: View, queue: Queue, count: int, rest: Amounts) -> None:
 
 def settle(view: View) -> None:
     """Let time pass for all demand."""
+    for gang_id, pending in list(view.gangs.items()):
+        if pending.until_ms is not None and pending.until_ms <= view.now_ms:
+            drop_gang(view, gang_id)
     for queue in list(view.queues.values()):
         _settle_queue(view, queue)
     for _, node, held in [entry for entry in declines(view) if entry[0] <= view.now_ms]:
@@ -185,5 +200,6 @@ def next_change_ms(view: View) -> Iterator[int]:
             yield queue.dropped[0][0]
         if queue.landing:
             yield from (entries[0][0] for entries in (queue.landed, queue.arrived) if entries)
-    yield from (pending.landing_until_ms for pending in view.gangs.values())
+    for pending in view.gangs.values():
+        yield from (pending.landing_until_ms, pending.until_ms or 0)
     yield from (due_ms for due_ms, _, _ in declines(view))

@@ -127,13 +127,13 @@ class Keeper:
                 return Kept("unmatched_raylet")
         if node.wanted_until_ms > now_ms and not unwanted:
             return Kept("settling", node.wanted_until_ms)
-        if node.wanted_until_ms and node.phase in CANCELLABLE and not unwanted and self._landing:
-            return Kept("settling")
+        if node.wanted_until_ms and node.phase in CANCELLABLE and not unwanted and self._in_doubt:
+            return Kept("settling", now_ms + REFRESH_MS)
         return None
 
     @cached_property
-    def _landing(self) -> bool:
-        return demand.is_landing(self._view)
+    def _in_doubt(self) -> bool:
+        return demand.in_doubt(self._view)
 
     @cached_property
     def _groups(self) -> dict[str, list[Node]]:

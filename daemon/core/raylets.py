@@ -83,8 +83,9 @@ def _learn(view: View, node: Node, boot_ms: int) -> None:
 
 
 def is_outdated(view: View, node: Node) -> bool:
-    """Whether the cluster file has dropped its type, or changed how such a node is made."""
-    node_type = view.cluster.node_types.get(node.node_type) if view.cluster else None
+    """Whether the cluster file has dropped its type or its host, or changed how such a node is made."""
+    name = node.instance.node_type if node.instance else node.node_type
+    node_type = view.cluster.node_types.get(name) if view.cluster and name == node.node_type else None
     return node_type is None or node_type.digest != node.digest
 
 

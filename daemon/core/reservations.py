@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from tidegate.daemon.core import timed
 from tidegate.daemon.core.planner import matches
 from tidegate.daemon.core.shapes import add, shape_of
-from tidegate.daemon.core.timing import SETTLE_MS
+from tidegate.daemon.core.timing import NOTICE_MS, SETTLE_MS
 from tidegate.daemon.core.view import Node, PendingGang, Queue, Reservation, View
 from tidegate.events import Bundles
 
@@ -58,7 +58,7 @@ def release_gang(view: View, pending: PendingGang) -> None:
     """Its nodes are kept for a while: the group is being placed on them, or planned again."""
     for node_id in pending.holders:
         node = view.nodes[node_id]
-        node.wanted_until_ms = view.event_ms + SETTLE_MS
+        node.wanted_until_ms = view.event_ms + (NOTICE_MS if pending.stand_in else SETTLE_MS)
         for key in [key for key, held in node.reserved.items() if held.gang == pending.gang.id]:
             held = node.reserved.pop(key)
             add(node.free, held.shape.needs, held.count)

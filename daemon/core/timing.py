@@ -6,8 +6,12 @@ SETTLE_MS: Final = 12_000
 """Longer than Ray counts a task twice, or not at all."""
 REFRESH_MS: Final = 3_000
 """Longer than the reports of different raylets lie apart."""
+DIP_MS: Final = 1_500
+"""Longer than Ray leaves out part of a queue."""
 DECLINE_MS: Final = 30_000
 """A queue that stands still for this long, beside room that seems to fit it, does not fit."""
+NOTICE_MS: Final = 30_000
+"""Longer than Ray takes to notice a dead node, and to ask for room for its work."""
 PACE_MS: Final = 5_000
 HEARTBEAT_MS: Final = 60_000
 """The daemon decides at least this often, which shows readers that it lives."""

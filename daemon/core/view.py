@@ -181,8 +181,12 @@ class PendingGang(Struct):
     holders: dict[str, None] = {}
     """The nodes that it is reserved on: for all of its bundles, or for none."""
     landing_until_ms: int = 0
-    stand_in: bool = False
-    """It is not Ray's, but the work on an interrupted node, which will soon need another."""
+    until_ms: int | None = None
+
+    @property
+    def stand_in(self) -> bool:
+        """It is not Ray's, but the work on an interrupted node, which Ray will ask for at `until_ms`."""
+        return self.until_ms is not None
 
 
 class Backoff(Struct):

@@ -30,6 +30,7 @@ LONGEST_PAUSE_S: Final = 60
 PRICES_S: Final = 3600
 INTERRUPTIONS_S: Final = 5
 MAINTAIN_S: Final = 10
+DETAILS: Final = ("address", "name", "group", "node_type")
 LIVE: Final = ("pending", "running")
 
 
@@ -139,8 +140,10 @@ def _news_of(
     elif seen.state == "stopped" or seen.failure:
         if node.phase in STARTING and (seen.failure or lasted(f"stopped {known.id}")):
             yield InstanceLost(node=node.id, failure=seen.failure, remains=True)
-    elif (seen.address or known.address, seen.name or known.name) != (known.address, known.name):
-        yield InstanceFound(instance=replace(seen, node=node.id, attempt=known.attempt))
+    else:
+        learned = {key: getattr(seen, key) or getattr(known, key) for key in DETAILS}
+        if (updated := replace(known, **learned)) != known:
+            yield InstanceFound(instance=updated)
 
 
 async def _every(interval_s: float, chore: Callable[[], Awaitable[None]]) -> None:
