@@ -31,3 +31,11 @@ kubernetes() {
     kubernetes-server=1.34 etcd
 }
 kubernetes
+
+# The subscriber in docs/events.md is run with NATS's client for Node.
+node_client() {
+  [ ! -d .tools/node_modules/nats ] || return 0
+  command -v npm >/dev/null || deploy/need npm
+  npm install --silent --no-audit --no-fund --prefix .tools nats@2
+}
+node_client
