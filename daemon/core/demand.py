@@ -29,6 +29,8 @@ def count_pending(view: View, shape: Shape, count: int) -> None:
             queue.landed.clear()
     if count < queue.pending:
         queue.moved_ms = view.now_ms
+    elif count > queue.pending:
+        queue.rose_ms = view.now_ms
     if queue.pending >= queue.known:
         queue.peak = queue.pending
     timed.push(queue.arrived, view.now_ms + SETTLE_MS, count - max(queue.peak, queue.pending, queue.known))
@@ -146,11 +148,14 @@ def _settle_queue(view: View, queue: Queue) -> None:
     timed.push(queue.dropped, now_ms + SETTLE_MS, change)
     timed.take(queue.dropped, -change, newest=True)
     if given_up := timed.take_due(queue.dropped, now_ms):
-        release_newest(view, queue, given_up - queue.sure)
+        # If the count has dipped and risen since, what it lacks now may be a second, later error.
+        release_newest(view, queue, given_up - queue.sure, keep_until_ms=queue.rose_ms + SETTLE_MS)
         queue.sure, queue.peak = max(0, queue.sure - given_up), queue.pending
 
-    timed.take(queue.arrived, timed.total(queue.arrived) - max(0, queue.pending - queue.known), newest=True)
-    queue.sure += timed.take_due(queue.arrived, now_ms)
+    if queue.pending or now_ms >= queue.moved_ms + DIP_MS:  # A whole queue can vanish for a moment.
+        unknown = max(0, queue.pending - queue.known)
+        timed.take(queue.arrived, timed.total(queue.arrived) - unknown, newest=True)
+        queue.sure += timed.take_due(queue.arrived, now_ms)
     timed.take_due(queue.landed, now_ms)
     beyond_doubt = max(0, queue.pending - queue.known - timed.total(queue.landed))
     timed.take(queue.arrived, beyond_doubt)

@@ -158,6 +158,7 @@ class Queue(Struct):
     """Known bundles beyond the count. One that lasts until it is due is given up."""
     moved_ms: int = 0
     """When it last shrank, or a bundle landed."""
+    rose_ms: int = 0
     waits: WaitReason | None = None
 
     @property

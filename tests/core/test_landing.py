@@ -1,0 +1,93 @@
+"""The four states of a pending bundle, report by report."""
+
+from tests.core.bench import Bench
+from tests.scenarios.stage import cluster, kind
+from tidegate.daemon.core import report
+from tidegate.events import Bundles, LaunchRequested, Raylet, Usage
+
+CONFIG = cluster(upscaling_speed=None, four=kind({"CPU": 4}, max_workers=30))
+
+
+def pend(bench, count):
+    bench.report(pending=(Bundles(resources={"CPU": 1}, count=count),))
+
+
+def land(bench, **more):
+    """The next node joins, and four tasks start on it."""
+    instance = bench.next_instance()
+    raylet = Raylet(id=instance, instance=instance, total={"CPU": 4})
+    bench.report(joined=(raylet,), usage=(Usage(raylet=instance, used={"CPU": 4}),), **more)
+
+
+def states(bench):
+    return {each.state: each.bundles.count for each in report.demand(bench.view)}
+
+
+def launched(bench):
+    return sum(len(each.nodes) for each in bench.commands(LaunchRequested))
+
+
+def test_usage_that_is_still_counted_as_pending_is_landing_until_the_count_drops():
+    bench = Bench(CONFIG)
+    pend(bench, 12)
+    assert states(bench) == {"reserved": 12}
+    land(bench)
+    assert states(bench) == {"reserved": 8, "landing": 4}
+    bench.wait_until(11_000)
+    pend(bench, 8)
+    bench.wait_until(60_000)
+    assert (states(bench), launched(bench)) == ({"reserved": 8}, 3)
+
+
+def test_a_count_that_outlasts_the_settling_time_is_new_demand():
+    bench = Bench(CONFIG)
+    pend(bench, 12)
+    land(bench)
+    bench.wait_until(11_999)
+    assert launched(bench) == 3
+    bench.wait_until(12_000)
+    assert (states(bench), launched(bench)) == ({"reserved": 12}, 4)
+
+
+def test_a_rise_after_the_count_has_caught_up_is_bought_at_once():
+    bench = Bench(CONFIG)
+    pend(bench, 12)
+    land(bench)
+    pend(bench, 8)
+    bench.wait_until(2_000)
+    pend(bench, 12)
+    assert launched(bench) == 4
+
+
+def test_later_landings_do_not_extend_the_settling_time_of_a_rise():
+    bench = Bench(CONFIG)
+    pend(bench, 80)
+    count = 80
+    for second in range(1, 18):  # A node a second, and the count is always two nodes behind.
+        bench.wait_until(second * 1000)
+        count -= 4 * (second > 2)
+        land(bench, pending=(Bundles(resources={"CPU": 1}, count=count),))
+        if second == 5:
+            pend(bench, count := count + 8)
+        assert launched(bench) == (22 if second >= 17 else 20)
+
+
+def test_a_count_that_dips_cancels_nothing_and_one_that_stays_lower_does():
+    bench = Bench(CONFIG)
+    pend(bench, 12)
+    pend(bench, 0)
+    bench.wait_until(11_000)
+    pend(bench, 12)
+    bench.wait_until(40_000)
+    assert (states(bench), launched(bench)) == ({"reserved": 12}, 3)
+    pend(bench, 4)
+    bench.wait_until(52_000)
+    assert states(bench) == {"reserved": 4}
+    assert bench.view.types["four"].serving == 1
+
+
+def test_demand_beyond_a_limit_is_blocked_with_its_reason():
+    bench = Bench(CONFIG)
+    pend(bench, 130)
+    assert states(bench) == {"reserved": 120, "blocked": 10}
+    assert report.demand(bench.view)[-1].reason == "type_max_workers"

@@ -1,0 +1,109 @@
+"""Races that the order of the log settles, and events that must not apply."""
+
+from msgspec import json
+
+from tests.core.bench import Bench
+from tests.scenarios.stage import cluster, kind
+from tidegate.daemon.core.decide import decide
+from tidegate.daemon.core.evolve import HANDLERS
+from tidegate.daemon.core.view import Phase
+from tidegate.events import (
+    Bundles,
+    DrainRequested,
+    Instance,
+    InstanceFound,
+    InstancesCreated,
+    LaunchRequested,
+    LoadReported,
+    Moment,
+    Raylet,
+    RayStarting,
+    SetupRequested,
+    TerminationRequested,
+    Usage,
+)
+from tidegate.events.codec import EVENT_TYPES
+
+CONFIG = cluster(four=kind({"CPU": 4}, idle_timeout_s=60))
+TASK = (Bundles(resources={"CPU": 4}),)
+CANCEL = TerminationRequested(epoch="e", decided_at=0, nodes=("e-1",), reason="unneeded")
+
+
+def one_booting(**options):
+    bench = Bench(CONFIG, **options)
+    bench.report(pending=TASK)
+    return bench
+
+
+def test_every_event_has_a_handler():
+    assert {each for each in EVENT_TYPES.values() if not issubclass(each, Moment)} == set(HANDLERS)
+
+
+def test_deciding_leaves_the_view_as_it_was():
+    bench = one_booting()
+    bench.apply(LoadReported(epoch="e", uptime_ms=1, pending=(Bundles(resources={"CPU": 1}, count=90),)))
+    before = json.encode(bench.view)
+    assert decide(bench.view) == decide(bench.view) and decide(bench.view).commands
+    assert json.encode(bench.view) == before
+
+
+def test_a_cancellation_is_void_once_ray_is_starting():
+    bench = one_booting()
+    bench.apply(RayStarting(node="e-1"), CANCEL)
+    assert bench.view.nodes["e-1"].phase is Phase.JOINING
+
+
+def test_a_start_is_void_once_the_node_is_cancelled():
+    bench = one_booting()
+    bench.apply(CANCEL, RayStarting(node="e-1"))
+    assert bench.view.nodes["e-1"].phase is Phase.STOPPING
+
+
+def test_an_instance_that_appears_for_a_cancelled_node_is_terminated():
+    bench = one_booting(creates=False)
+    bench.apply(CANCEL, InstancesCreated(attempt="e-1-1", instances=(Instance(id="i-9", node_type="four"),)))
+    [end] = [each for each in bench.tick() if isinstance(each, TerminationRequested)]
+    assert (end.nodes, end.reason) == (("i-9",), "stray")
+
+
+def test_a_deposed_daemons_report_does_not_apply():
+    bench = Bench(CONFIG)
+    bench.apply(LoadReported(epoch="old", uptime_ms=10**9, pending=TASK))
+    assert (bench.tick(), bench.view.now_ms) == ([], 0)
+
+
+def test_a_report_in_parts_applies_only_when_whole():
+    bench = Bench(CONFIG)
+    bench.apply(LoadReported(epoch="e", uptime_ms=0, pending=TASK, more=True))
+    assert not bench.view.queues
+    bench.report(part=1)
+    assert len(bench.commands(LaunchRequested)) == 1
+
+
+def test_a_raylet_without_an_instance_id_is_matched_by_address():
+    bench = Bench(CONFIG)
+    bench.report(
+        joined=(Raylet(id="r", address="10.0.0.7", total={"CPU": 4}),), usage=(Usage(raylet="r", idle_ms=0),)
+    )
+    bench.apply(InstanceFound(instance=Instance(id="i-7", node_type="four", address="10.0.0.7")))
+    assert bench.tick() == []
+    bench.wait_until(60_000)
+    assert [each.node for each in bench.commands(DrainRequested)] == ["i-7"]
+
+
+def test_no_unmatched_instance_is_touched_while_an_unmatched_raylet_lives():
+    bench = Bench(CONFIG)
+    bench.report(joined=(Raylet(id="r", address="172.17.0.2", total={"CPU": 4}),))
+    bench.apply(InstanceFound(instance=Instance(id="i-7", node_type="four", address="10.0.0.7")))
+    bench.tick()
+    bench.wait_until(7_200_000)
+    assert not bench.commands((SetupRequested, TerminationRequested))
+    [end] = bench.report(left=("r",))
+    assert end.nodes == ("i-7",)
+
+
+def test_a_shadow_decides_from_what_exists_and_does_not_repeat_itself():
+    bench = one_booting(shadow=True)
+    assert bench.tick() == [] and not bench.view.nodes
+    [launch] = bench.report(pending=(Bundles(resources={"CPU": 4}, count=3),))
+    assert len(launch.nodes) == 3
