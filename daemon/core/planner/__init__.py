@@ -1,8 +1,9 @@
 """Demand in, reservations and purchases out. Pure, and the same for any order of its input."""
 
+from tidegate.daemon.core.planner.floor import floor_holders
 from tidegate.daemon.core.planner.labels import matches
 from tidegate.daemon.core.planner.offers import offer_of
-from tidegate.daemon.core.planner.planning import floor_holders, plan
+from tidegate.daemon.core.planner.planning import plan
 from tidegate.daemon.core.planner.problem import Machine, Offer, Plan, Problem, Purchase
 
 __all__ = [

@@ -1,83 +1,158 @@
-"""First fit, one shape at a time."""
+"""The whole plan: `min_workers`, then the floor, placement groups and tasks."""
 
 from collections.abc import Sequence
+from typing import Final, NamedTuple
 
-from tidegate.daemon.core.planner.labels import matches
-from tidegate.daemon.core.planner.problem import Machine, Plan, Problem, Purchase
-from tidegate.daemon.core.shapes import add, shape_of, times_within
-from tidegate.events import Bundles, Waiting
+from msgspec.structs import replace
+
+from tidegate.daemon.core.planner.answer import answer
+from tidegate.daemon.core.planner.floor import raise_floor
+from tidegate.daemon.core.planner.items import DEVICES, Demand, Group, demand_of, groups_of, parts_of
+from tidegate.daemon.core.planner.problem import Plan, Problem
+from tidegate.daemon.core.planner.reasons import Explainer, Reason
+from tidegate.daemon.core.planner.rooms import Room, room_on
+from tidegate.daemon.core.planner.serving import serve
+from tidegate.daemon.core.planner.sieve import Sieve
+from tidegate.daemon.core.planner.stock import Stock, stock_of
+from tidegate.daemon.core.shapes import UNIT
+from tidegate.events import Waiting
+
+SURCHARGES: Final = (1, 1000)
+"""Times the median cost of a node, for the plans that are tried when nodes are scarce."""
 
 
-def floor_holders(requested: Sequence[Bundles], machines: Sequence[Machine]) -> set[str]:
-    rooms, held = [dict(m.size) for m in machines], set()
-    for bundles in requested:
-        shape, left = shape_of(bundles), bundles.count
-        for machine, room in zip(machines, rooms, strict=True):
-            if matches(shape.selectors, machine.labels) and (n := times_within(shape.needs, room, left)):
-                add(room, shape.needs, -n)
-                held.add(machine.id)
-                left -= n
-    return held
+class _Draft(NamedTuple):
+    stock: Stock
+    floor: list[Waiting]
+    groups: list[Waiting]
+    tasks: list[Waiting]
+
+    def rank(self) -> tuple[int, ...]:
+        """Lower is better."""
+        stock, refused = self.stock, len({each.bundles.gang for each in self.groups})
+        floor, tasks = (sum(each.bundles.count for each in some) for some in (self.floor, self.tasks))
+        bought = [(ware, stock.bought.get(ware.offer.name, 0)) for ware in stock.wares]
+        cost = sum(ware.offer.cost * count for ware, count in bought)
+        return floor, refused, tasks, cost, sum(ware.weight * count for ware, count in bought)
 
 
 def plan(problem: Problem) -> Plan:
-    nodes = [[m, dict(m.free), dict(m.size), [], None] for m in problem.machines]
-    left = {o.name: 0 if o.unavailable else o.at_most for o in problem.offers}
-    blocked = []
+    """Room on the machines first, then the cheapest purchase that serves as much as the limits allow."""
+    planner = _Planner(problem)
+    best = planner.draft(0)
+    short = any(each.reason == "max_workers" for each in (*best.floor, *best.groups, *best.tasks))
+    if short and problem.max_nodes > 0 and (best.stock.rounds > 1 or best.groups):
+        # An early choice of small nodes may have left too few for what came after it.
+        median = max(1, sorted(offer.cost for offer in problem.offers)[len(problem.offers) // 2])
+        best = min(best, *(planner.draft(median * times) for times in SURCHARGES), key=_Draft.rank)
+    return answer(replace(best.stock, wares=planner.wares), [*best.floor, *best.groups, *best.tasks])
 
-    def buy(offer, cause):
-        new = [n[0] for n in nodes if n[4]]
-        over = problem.max_price is not None and sum(o.price for o in new) + offer.price > problem.max_price
-        if left[offer.name] <= 0 or len(new) >= problem.max_nodes or over:
-            return False
-        left[offer.name] -= 1
-        nodes.append([offer, dict(offer.size), dict(offer.size), [], cause])
-        return True
 
-    def serve(bundles, cause, gang="", apart=False):
-        shape, count, at = shape_of(bundles), bundles.count, 0
-        side = 2 if cause == "request_resources" else 1
-        fit = [
-            o
-            for o in problem.offers
-            if matches(shape.selectors, o.labels) and times_within(shape.needs, o.size, 1)
+class _Planner:
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        partly_placed = {gang for each in problem.machines for gang in each.gangs} if problem.gangs else ()
+        self._groups = groups_of(problem.gangs, partly_placed)
+        self._tasks = parts_of(problem.tasks)
+        self._floor = demand_of(parts_of(problem.requested))
+        self._demand = demand_of(self._tasks, self._groups)
+        self._explainer = Explainer(problem.machines)
+        self._stock = stock_of(problem, self._useful_rooms())
+        self.wares = self._stock.wares
+
+    def _useful_rooms(self) -> list[Room]:
+        if not self._demand or not self._problem.machines:
+            return []
+        shapes = [shape for item in self._demand for shape, _ in item.parts]
+        asked = {(n, a) for shape in shapes for n, a in shape.needs.items() if n in DEVICES and a < UNIT}
+        fractions: dict[str, list[int]] = {}
+        for name, amount in sorted(asked):
+            fractions.setdefault(name, []).append(amount)
+        might_fit = Sieve(self._demand).might_fit
+        return [
+            room_on(each, fractions) for each in self._problem.machines if might_fit(each.free, each.labels)
         ]
-        while count:
-            if at == len(nodes):
-                fit.sort(
-                    key=lambda o: (o.accelerator, o.cost / times_within(shape.needs, o.size, count), o.name)
-                )
-                if not any(buy(o, cause) for o in fit):
-                    why = "max_workers" if fit else "no_type_fits"
-                    blocked.append(
-                        Waiting(bundles=shape.bundles(count, gang), reason=why, requested=side == 2)
-                    )
-                    return
-            node, at = nodes[at], at + 1
-            if not matches(shape.selectors, node[0].labels) or shape.key in getattr(node[0], "declined", ()):
-                continue
-            if apart and (gang in getattr(node[0], "gangs", ()) or any(b.gang == gang for b in node[3])):
-                continue
-            if n := times_within(shape.needs, node[side], 1 if apart else count):
-                add(node[side], shape.needs, -n)
-                count -= n
-                if side == 1:
-                    node[3].append(shape.bundles(n, gang))
 
-    for offer in problem.offers:
-        for _ in range(offer.at_least):
-            buy(offer, "min_workers")
-    for bundles in problem.requested:
-        serve(bundles, "request_resources")
-    for gang in problem.gangs:
-        for bundles in gang.bundles:
-            serve(bundles, "placement_group", gang.id, gang.strategy == "STRICT_SPREAD")
-    for bundles in problem.tasks:
-        serve(bundles, "demand")
-    return Plan(
-        placed={n[0].id: tuple(n[3]) for n in nodes if n[3] and not n[4]},
-        purchases=[
-            Purchase(node_type=n[0].name, count=1, reserved=tuple(n[3]), cause=n[4]) for n in nodes if n[4]
-        ],
-        blocked=blocked,
-    )
+    def draft(self, surcharge: int) -> _Draft:
+        stock = stock_of(self._problem, self._stock.rooms, surcharge) if surcharge else self._stock
+        start, machines = _with_minimums(stock), self._problem.machines
+        raised, short = raise_floor(start, machines, self._floor)
+        best = self._serve_work(raised)._replace(floor=self._waiting(raised, short, requested=True))
+        if start.bought != raised.bought != best.stock.bought:
+            # The nodes that the work needs anyway may make up the floor.
+            other = self._serve_work(start)
+            raised, short = raise_floor(other.stock, machines, self._floor)
+            other = other._replace(stock=raised, floor=self._waiting(raised, short, requested=True))
+            best = min(best, other, key=_Draft.rank)
+        return best
+
+    def _serve_work(self, start: Stock) -> _Draft:
+        """Groups and tasks together if every group is then whole, else the groups first."""
+        if together := self._serve_together(start, self._demand, []):
+            return together
+        stock, refused = self._admit(start)
+        waiting = [
+            Waiting(bundles=shape.bundles(count, group.id), reason=reason[0], detail=reason[1])
+            for group in self._groups
+            if (reason := refused.get(group.id))
+            for shape, count in group.parts
+        ]
+        after, left = serve(stock, demand_of(self._tasks))
+        best = _Draft(after, [], waiting, self._waiting(after, left))
+        if refused and stock.bought != start.bought:
+            admitted = demand_of(self._tasks, [group for group in self._groups if group.id not in refused])
+            best = min(best, self._serve_together(start, admitted, waiting) or best, key=_Draft.rank)
+        return best
+
+    def _serve_together(self, stock: Stock, demand: Demand, refused: list[Waiting]) -> _Draft | None:
+        stock, left = serve(stock, demand) if demand else (stock, {})
+        for item, count in left.items():
+            owner, owed = item.owners[-1]
+            if owner or count > owed:
+                return None
+        return _Draft(stock, [], refused, self._waiting(stock, left))
+
+    def _admit(self, stock: Stock) -> tuple[Stock, dict[str, Reason]]:
+        """Serve each group whole or not at all, as many at a time as succeed together."""
+        hopeless: dict[object, Reason] = {}
+        refused: dict[str, Reason] = {}
+        batches: list[Sequence[Group]] = [self._groups]
+        while batches:
+            batch = batches.pop()
+            refused |= {group.id: hopeless[group.kind] for group in batch if group.kind in hopeless}
+            if not (batch := [group for group in batch if group.kind not in hopeless]):
+                continue
+            after, left = serve(stock, demand_of((), batch))
+            if not left:
+                stock = after
+            elif len(batch) > 1:
+                batches += [batch[len(batch) // 2 :], batch[: len(batch) // 2]]
+            else:
+                reasons = self._explainer.explain(after, left).values()
+                reason, detail = min(reasons, key=lambda each: each[0] not in ("no_type_fits", "node_gone"))
+                whole = reason, f"{detail} A placement group is bought whole or not at all."
+                refused[batch[0].id] = hopeless[batch[0].kind] = whole
+        return stock, refused
+
+    def _waiting(self, stock: Stock, left: Demand, requested: bool = False) -> list[Waiting]:
+        reasons = self._explainer.explain(stock, left)
+        return [
+            Waiting(
+                bundles=item.parts[0][0].bundles(left[item]),
+                reason=reason,
+                detail=detail,
+                requested=requested,
+            )
+            for item, (reason, detail) in sorted(reasons.items(), key=lambda each: each[0].parts[0][0].key)
+        ]
+
+
+def _with_minimums(stock: Stock) -> Stock:
+    """With the nodes that `min_workers` lacks, the cheapest types first if the limits cannot allow all."""
+    for ware in sorted(
+        (ware for ware in stock.wares if ware.offer.at_least > 0), key=lambda ware: ware.weight
+    ):
+        if stock.can_buy(ware.offer):
+            count = min(ware.offer.at_least, stock.budget().allows(stock.bin(ware, 0)))
+            stock = stock.buying([replace(ware.room, count=count, cause="min_workers")])
+    return replace(stock, rounds=0)

@@ -1,0 +1,107 @@
+"""Chooses how to pack a demand into bins: by its size, exactly or by linear programming."""
+
+from collections.abc import Sequence
+from math import prod
+from operator import ge
+from typing import Final
+
+from tidegate.daemon.core.planner import exact, one_shape
+from tidegate.daemon.core.planner.bins import UNSERVED, Bin, Budget, Lot, unserved, weigh
+from tidegate.daemon.core.planner.items import Demand
+from tidegate.daemon.core.planner.sieve import Sieve
+from tidegate.daemon.core.shapes import UNIT, Amounts, add
+
+TINY: Final = 64
+"""A demand with at most so many subsets is searched without help."""
+SMALL: Final = 2000
+"""So many subsets are searched to improve on the linear program."""
+SEARCH_STEPS: Final = 12_000
+
+
+def pack(demand: Demand, bins: Sequence[Bin], budget: Budget, sieve: Sieve) -> list[Lot]:
+    """The lightest packing found: as many bundles as the limits allow, then the least cost."""
+    if len(demand) == 1 and all(bin.weight for bin in bins):
+        [(item, count)] = demand.items()
+        lots = one_shape.cover(item, count, bins, budget)
+        spent = budget.after(lots)
+        if spent.nodes >= 0 and (spent.price or 0) >= 0:
+            return lots
+    bins = _worthwhile(demand, bins, budget, sieve)
+    if not bins:
+        return []
+    if _subsets(demand) <= TINY:
+        lots, proven = _search(demand, [], bins, budget, sieve)
+        if proven:
+            return lots
+    from tidegate.daemon.core.planner.dive import Dive
+
+    return _mend_tail(demand, Dive(demand, bins, budget, sieve).run(), bins, budget, sieve)
+
+
+def _subsets(demand: Demand) -> int:
+    return prod(count + 1 for count in demand.values())
+
+
+def _worthwhile(demand: Demand, bins: Sequence[Bin], budget: Budget, sieve: Sieve) -> list[Bin]:
+    """Without the types for which a lighter one, of which there are enough, can always stand in."""
+    total: Amounts = {}
+    for item, count in demand.items():
+        add(total, item.needs, count)
+        add(total, {name: -amount % UNIT for name, amount in item.devices}, count)
+    wanted, bundles = sieve.bits(demand), sum(demand.values())
+    kept: list[Bin] = []
+    ample: list[tuple[Bin, list[int]]] = []
+    for bin in sorted(bins, key=lambda bin: bin.weight):
+        if not (takes := bin.takes & wanted) or not budget.allows(bin):
+            continue
+        if bin.weight:
+            size = [min(bin.room.free.get(name, 0), amount) for name, amount in total.items()]
+            if bin.group == 1 and any(
+                all(map(ge, its_size, size))
+                and not takes & ~other.takes
+                and (budget.price is None or other.price <= bin.price)
+                for other, its_size in reversed(ample)
+            ):
+                continue
+            if bin.group == 1 and bin.limit - budget.used.get(bin, 0) >= min(bundles, budget.nodes):
+                ample.append((bin, size))
+        kept.append(bin)
+    return kept
+
+
+def _search(
+    demand: Demand, known: list[Lot], bins: Sequence[Bin], budget: Budget, sieve: Sieve
+) -> tuple[list[Lot], bool]:
+    """A packing no heavier than `known`, and whether it is the lightest."""
+    to_beat = weigh(demand, known, budget)
+    search = exact.Search(demand, budget, to_beat, SEARCH_STEPS)
+    proven = search.run(
+        [
+            (bin, tuple(count if bin.takes & sieve.bit[item] else 0 for item, count in demand.items()))
+            for bin in bins
+            if bin.group > 1 or budget.weight + bin.weight < to_beat
+        ]
+    )
+    return known if search.best is None else search.best, proven
+
+
+def _mend_tail(
+    demand: Demand, lots: list[Lot], bins: Sequence[Bin], budget: Budget, sieve: Sieve
+) -> list[Lot]:
+    """Rounding errs most on the nodes that it chose last, so those are packed again, exactly."""
+    kept, freed = list(lots), []
+    tail = unserved(demand, lots)
+    while kept:
+        last = kept[-1]
+        more = dict(tail)
+        for item, count in last.load:
+            more[item] = more.get(item, 0) + count
+        if _subsets(more) > SMALL or sum(more.values()) > exact.MAX_BUNDLES:
+            break
+        tail = more
+        freed.append(last._replace(copies=1))
+        kept[-1:] = [last._replace(copies=last.copies - 1)] if last.copies > 1 else []
+    if not freed:
+        return lots
+    tail, budget = {item: tail[item] for item in demand if item in tail}, budget.after(kept)
+    return kept + _search(tail, freed[::-1], _worthwhile(tail, bins, budget, sieve), budget, sieve)[0]
