@@ -62,6 +62,9 @@ class Bundles(Value, kw_only=True):
     """In reservations and in waiting demand: the placement group that these belong to."""
 
 
+STAND_IN = "stand-in-"
+"""Begins the `gang` of the work of an interrupted node, which is bought for before Ray asks."""
+
 Strategy = Literal["PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD"]
 
 

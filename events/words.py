@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Final
 
-from tidegate.events.values import Bundles
+from tidegate.events.values import STAND_IN, Bundles
 
 BYTE_RESOURCES: Final = frozenset({"memory", "object_store_memory"})
 
@@ -24,6 +24,8 @@ def bundles(some: Bundles) -> str:
     choices = (" ".join(f"{k}={v}" for k, v in each.items()) or "any node" for each in some.selectors)
     where = f" on {', else '.join(choices)}" if some.selectors else ""
     gang = f" of group {some.gang[:12]}" if some.gang else ""
+    if some.gang.startswith(STAND_IN):
+        gang = " to replace an interrupted node"
     return f"{some.count} x {{{resources(some.resources)}}}{where}{gang}"
 
 

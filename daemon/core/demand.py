@@ -56,7 +56,9 @@ def stand_in_for(view: View, node: Node) -> None:
         whole = {
             name: -(-amount // UNIT) * UNIT if amount > UNIT else amount for name, amount in needs.items()
         }
-        gang = Gang(id=node.raylet.id, strategy="PACK", bundles=(Bundles(resources=resources_of(whole)),))
+        gang = Gang(
+            id=STAND_IN + node.raylet.id, strategy="PACK", bundles=(Bundles(resources=resources_of(whole)),)
+        )
         view.gangs.setdefault(gang.id, PendingGang(gang, until_ms=node.interrupted_ms))
 
 
