@@ -17,21 +17,34 @@ from tidegate.providers.base import ProviderError, Site
 
 T = TypeVar("T")
 
-PATIENCE_S: Final = 10
-NOWHERE: Final = Site(Path(os.devnull), "127.0.0.1:6379", "127.0.0.1")
+PATIENCE_S: Final = 8
+"""Of a user at a terminal."""
+NOWHERE: Final = Site(Path(os.devnull), "127.0.0.1:6379", "127.0.0.1", shadow=True)
 """The site of a provider that is only asked questions."""
 
 
-async def ask(question: Awaitable[T], patience_s: float = PATIENCE_S) -> T:
+async def ask(question: Awaitable[T], patience_s: float) -> T | ProviderError:
     try:
-        return await asyncio.wait_for(question, patience_s)
+        async with asyncio.timeout(patience_s):
+            return await question
     except TimeoutError:
-        raise ProviderError("unknown", "timeout", f"no answer within {patience_s:g} s") from None
+        return ProviderError("unknown", "Timeout", f"no answer within {patience_s:g} s")
+    except ProviderError as error:
+        return error
 
 
-async def fetch_resources(config: Config, site: Site = NOWHERE) -> Mapping[str, Resources]:
-    provider = await asyncio.to_thread(create_provider, config.spec, site)  # An SDK takes seconds to load.
-    return await ask(provider.resources())
+async def consult(config: Config, with_prices: bool = False) -> tuple[Config, Mapping[str, float]]:
+    """Have the provider check its settings and complete the file. Also returns its prices, if wanted."""
+    provider = create_provider(config.spec, NOWHERE)
+    if config.leaves_room:
+        known = await ask(provider.resources(), PATIENCE_S)
+        config = fill_in(config, known)
+        with_prices &= not isinstance(known, ProviderError)
+    unpriced = any(t.price_per_hour is None and t.max_workers for t in config.cluster.node_types.values())
+    prices = await ask(provider.prices(), PATIENCE_S) if with_prices and unpriced else {}
+    if isinstance(prices, ProviderError):
+        return config.warn(f"the cloud could not be asked for prices: {prices}"), {}
+    return config, prices
 
 
 def fill_in(config: Config, known: Mapping[str, Resources] | ProviderError) -> Config:
@@ -39,13 +52,16 @@ def fill_in(config: Config, known: Mapping[str, Resources] | ProviderError) -> C
     failure, found = (known, {}) if isinstance(known, ProviderError) else (None, known)
     types, workers = dict(config.cluster.node_types), dict(config.spec.workers)
     for name, node_type in config.cluster.node_types.items():
-        extra = dict(found.get(name, {}))
-        if name == config.cluster.head_type:
-            extra.pop("memory", None)
-        resources = whole(extra) | node_type.resources
+        extra = whole(found.get(name, {}))
+        if name == config.cluster.head_type and config.cluster.provider != "local":
+            extra.pop("memory", None)  # As in Ray: the head's own processes take an unknown part of it.
+        resources = extra | node_type.resources
+        where = f"available_node_types.{name}"
         if not resources and node_type.max_workers:
-            why = f"could not be asked: {failure}" if failure else "does not know this machine type"
-            raise BadClusterFile(f"available_node_types.{name}.resources: missing, and the cloud {why}")
+            why = f"could not be asked: {failure}" if failure else "knows no such machine type"
+            raise BadClusterFile(f"{where}.resources: missing, and the cloud {why}")
+        if not failure and name not in found:
+            config = config.warn(f"{where}.node_config: names no machine type that the cloud knows")
         types[name] = replace(node_type, resources=resources)
         workers[name] = replace(workers[name], resources=resources)
     config = replace(
@@ -54,10 +70,3 @@ def fill_in(config: Config, known: Mapping[str, Resources] | ProviderError) -> C
     if failure:
         return config.warn(f"the cloud could not be asked, so only the file's resources count: {failure}")
     return config
-
-
-async def filled_in(config: Config) -> Config:
-    try:
-        return fill_in(config, await fetch_resources(config))
-    except ProviderError as error:
-        return fill_in(config, error)

@@ -10,7 +10,6 @@ import msgspec
 from tidegate.daemon.config import rayfile
 from tidegate.daemon.config.document import parse, read_bytes
 from tidegate.daemon.config.model import Config
-from tidegate.daemon.config.providers import CLOUDS
 from tidegate.events.errors import BadClusterFile
 from tidegate.events.limits import MAX_EVENT_BYTES, MAX_NODE_TYPES, MAX_NODES
 
@@ -27,20 +26,14 @@ def read(path: Path) -> Config:
 def load(path: Path) -> Config:
     """The file, for planning. The cloud is asked only if a type does not state its CPUs."""
     config = read(path)
-    if not leaves_room(config) or all("CPU" in t.resources for t in config.cluster.node_types.values()):
+    if not config.leaves_room or all("CPU" in t.resources for t in config.cluster.node_types.values()):
         return config
     import asyncio
 
-    from tidegate.daemon.config.cloud import filled_in
+    from tidegate.daemon.config.cloud import consult
 
     with naming(path):
-        return asyncio.run(filled_in(config))
-
-
-def leaves_room(config: Config) -> bool:
-    """Whether the provider may know of resources that the file does not give."""
-    provider = config.cluster.provider
-    return provider in CLOUDS | {"local"} and not (provider == "aws" and config.bootstrapped)
+        return asyncio.run(consult(config))[0]
 
 
 @contextmanager

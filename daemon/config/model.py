@@ -14,8 +14,8 @@ class Config(Struct, frozen=True, kw_only=True):
     spec: ClusterSpec
     warnings: tuple[str, ...] = ()
     """For the terminal or the journal, never for the log."""
-    bootstrapped: bool = False
-    """`ray up` wrote the file, so what Ray fills in is there already."""
+    leaves_room: bool = False
+    """The provider may know of resources that the file does not give."""
 
     def warn(self, *warnings: str) -> "Config":
         return replace(self, warnings=(*self.warnings, *warnings))

@@ -1,6 +1,7 @@
 """What the reading of a cluster file depends on its provider for."""
 
 from collections.abc import Iterator
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Final
@@ -8,6 +9,7 @@ from typing import Any, Final
 from tidegate.daemon.config.document import parse, read_bytes
 from tidegate.daemon.config.schema import Count, TypeSection, convert, suggestion
 from tidegate.events.errors import BadClusterFile, TidegateError
+from tidegate.providers import adapter
 
 CLOUDS: Final = frozenset({"aws", "gcp"})
 LOCAL_TYPE: Final = "local.cluster.node"
@@ -22,6 +24,7 @@ KEYS: Final = {
         "security_group",
         "key_pair",
         "aws_credentials",
+        "interruption_queue",
     },
     "gcp": {
         "region",
@@ -76,6 +79,7 @@ def with_defaults(document: dict[str, Any], provider: str) -> dict[str, Any]:
     return _rays_defaults(provider) | (_with_local_type(document) if provider == "local" else document)
 
 
+@cache
 def _rays_defaults(provider: str) -> dict[str, Any]:
     """They are read from the installed Ray, without importing it, so they are the ones it would use."""
     ray = find_spec("ray")
@@ -117,13 +121,8 @@ def check_machine(provider: str, name: str, section: TypeSection) -> None:
         raise BadClusterFile(f"{where}: this is a TPU slice, and TPU slices are not supported")
 
 
-def is_spot(node_config: dict[str, Any]) -> bool:
-    given = node_config.get("InstanceMarketOptions") or node_config.get("scheduling")
-    return any(
-        part.get("MarketType") == "spot" or part.get("provisioningModel") == "SPOT" or part.get("preemptible")
-        for part in (given if isinstance(given, list) else [given])
-        if isinstance(part, dict)
-    )
+def is_spot(provider: str, node_config: dict[str, Any]) -> bool:
+    return provider in CLOUDS and adapter(provider).is_spot(node_config)
 
 
 def unused_keys(section: dict[str, Any]) -> Iterator[str]:

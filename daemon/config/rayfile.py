@@ -5,6 +5,7 @@ import hashlib
 import json
 import math
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Final, TypeVar
@@ -62,11 +63,12 @@ def describe(document: dict[str, Any]) -> Config:
         join_timeout_s=settings.join_timeout_s,
     )
     _check_minimums(cluster)
+    bootstrapped = "no_restart" in document  # On AWS, `ray up` has then filled the resources in.
     return Config(
         cluster=cluster,
         spec=_spec(file, workers),
         warnings=(*warnings, *advice(document, file, settings)),
-        bootstrapped="no_restart" in document,
+        leaves_room=provider != "process" and not (provider == "aws" and bootstrapped),
     )
 
 
@@ -115,7 +117,7 @@ def _node_type(name: str, section: TypeSection, file: RayFile, settings: Setting
         idle_timeout_s=_finite(_either(section.idle_timeout_s, file.idle_timeout_minutes * 60)),
         priority=section.priority,
         price_per_hour=settings.prices.get(name),
-        spot=providers.is_spot(section.node_config),
+        spot=providers.is_spot(file.provider["type"], section.node_config),
     )
 
 
@@ -177,7 +179,7 @@ def _launch_hash(node_config: dict[str, Any], auth: dict[str, Any]) -> str:
     return base64.b32hexencode(digest).decode().lower().rstrip("=")
 
 
-def whole(resources: Resources) -> Resources:
+def whole(resources: Mapping[str, float]) -> Resources:
     """Whole amounts as integers, which is how `ray start` wants its CPUs and GPUs."""
     return {name: int(amount) if amount == int(amount) else amount for name, amount in resources.items()}
 

@@ -1,7 +1,7 @@
 """The daemon's configuration: read at the start, and again whenever it changes."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Final
@@ -9,12 +9,14 @@ from typing import Final
 import msgspec
 from msgspec.structs import replace
 
-from tidegate.daemon.config.cloud import fetch_resources, fill_in
+from tidegate.daemon.config.cloud import ask, fill_in
 from tidegate.daemon.config.document import read_bytes
-from tidegate.daemon.config.files import describe, leaves_room, naming, within_limits
+from tidegate.daemon.config.files import describe, naming, within_limits
 from tidegate.daemon.config.model import Config
+from tidegate.events import Resources
 from tidegate.events.errors import BadClusterFile, TidegateError
 from tidegate.events.private import PrivateFiles
+from tidegate.providers import create_provider
 from tidegate.providers.base import ProviderError, Site
 
 POLL_S: Final = 1.0
@@ -22,6 +24,7 @@ SETTLE_S: Final = 0.25
 """An edit counts once the file has stayed the same this long, so half a save is never read."""
 LIVE_POLL_S: Final = 2.0
 ASK_AGAIN_S: Final = 30.0
+PATIENCE_S: Final = 30.0
 
 
 class Source:
@@ -32,6 +35,8 @@ class Source:
         self._wake = asyncio.Event()
         self._data: bytes | None = None
         self._good: Config | None = None
+        self._asked_about: Mapping[str, object] = {}
+        self._answer: Mapping[str, Resources] = {}
         self._due: float | None = None
         """When to load again even if the file stays as it is."""
 
@@ -91,16 +96,19 @@ class Source:
         self._due = asyncio.get_running_loop().time() + seconds
 
     async def _filled_in(self, config: Config) -> Config:
-        if not leaves_room(config):
+        if not config.leaves_room:
             return config
-        try:
-            return fill_in(config, await fetch_resources(config, self._site))
-        except ProviderError as failure:
-            self._again_in(ASK_AGAIN_S)
-            try:
-                return fill_in(config, failure)
-            except BadClusterFile as error:  # Not the file's fault, so worth a restart.
-                raise TidegateError(f"{self._path}: {error}") from None
+        machines = {name: worker.node_config for name, worker in config.spec.workers.items()}
+        if machines != self._asked_about:
+            answer = await ask(create_provider(config.spec, self._site).resources(), PATIENCE_S)
+            if isinstance(answer, ProviderError):
+                self._again_in(ASK_AGAIN_S)
+                try:
+                    return fill_in(config, answer)
+                except BadClusterFile as error:  # Not the file's fault, so worth a restart.
+                    raise TidegateError(f"{self._path}: {error}") from None
+            self._asked_about, self._answer = machines, answer
+        return fill_in(config, self._answer)
 
     async def _live(self, config: Config) -> Config:
         from tidegate.daemon.config import kuberay
