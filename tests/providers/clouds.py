@@ -1,0 +1,256 @@
+"""What both clouds promise beyond the contract: idempotence under faults, tags, and reuse."""
+
+import asyncio
+
+import pytest
+from msgspec.structs import replace
+
+from tests.providers.contract import ProviderContract, Steps, attempt_for, eventually, ids, live
+from tidegate.events import Failure, Instance
+from tidegate.providers import calls, create_provider
+from tidegate.providers.base import ProviderError, Site
+from tidegate.providers.spec import Auth, ClusterSpec, WorkerSpec
+
+
+def provider_for(cloud, state_dir, configs, *, name="demo", auth=None, worker=None, **settings):
+    workers = {
+        node_type: WorkerSpec(node_config=config, **{"launch_hash": "hash1", **(worker or {})})
+        for node_type, config in configs.items()
+    }
+    spec = ClusterSpec(
+        name=name,
+        provider=cloud.provider | settings,
+        workers=workers,
+        head_type="head",
+        auth=Auth(**auth or {}),
+    )
+    return create_provider(spec, Site(state_dir, "127.0.0.1:6379", "127.0.0.1"))
+
+
+async def launch(provider, node_type="small", count=1):
+    return await provider.launch(await attempt_for(provider, node_type, count))
+
+
+async def refusal(call):
+    with pytest.raises(ProviderError) as caught:
+        await call
+    return caught.value.kind, caught.value.code
+
+
+class CloudContract(ProviderContract):
+    """Subclasses give the fixture `cloud`, the names of its actions, and a few ways to meddle."""
+
+    LAUNCH = LIST = START = DELETE = ""
+    THROTTLED = ""
+    STOPPED = ""
+    OTHER_MACHINE = ""
+
+    def retag(self, cloud, instance, key, value):
+        raise NotImplementedError
+
+    def put(self, cloud, instance, state):
+        """`stopping` or `stopped`."""
+        raise NotImplementedError
+
+    def refuse_starts(self, cloud):
+        raise NotImplementedError
+
+    def kept(self, cloud):
+        return sorted(name for name, state in cloud.states().items() if state == self.STOPPED)
+
+    @pytest.fixture
+    def connect(self, cloud, tmp_path):
+        def connect(configs=None, **settings):
+            usual = {"small": cloud.node_config(), "spot": cloud.node_config(spot=True)}
+            return provider_for(cloud, tmp_path, configs or usual, **settings)
+
+        return connect
+
+    @pytest.fixture
+    def caching(self, connect):
+        return lambda *configs, **settings: connect(*configs, cache_stopped_nodes=True, **settings)
+
+    async def serving(self, cloud, provider, count=1, node_type="small"):
+        instances = await launch(provider, node_type, count)
+        for instance in instances:
+            self.retag(cloud, instance.id, "ray-node-status", "up-to-date")
+        return instances
+
+    async def cached(self, cloud, provider, count=1):
+        instances = await self.serving(cloud, provider, count)
+        await provider.terminate(instances)
+        assert self.kept(cloud) == ids(instances)
+        return ids(instances)
+
+    async def test_a_lost_reply_and_a_crash_launch_nothing_twice(self, cloud, connect):
+        attempt = await attempt_for(connect(), "small", 3)
+        cloud.lose_reply(self.LAUNCH)
+        assert (await refusal(connect().launch(attempt)))[0] == "unknown"
+        assert ids(await connect().launch(attempt)) == cloud.live()
+        assert len(cloud.live()) == 3
+
+    @pytest.mark.parametrize("edit", ["machine", "type removed"])
+    async def test_nor_does_an_edit_of_the_file_in_between(self, cloud, connect, edit):
+        attempt = await attempt_for(connect(), "small", 2)
+        cloud.lose_reply(self.LAUNCH)
+        await refusal(connect().launch(attempt))
+        edited = connect({"small" if edit == "machine" else "other": cloud.node_config(self.OTHER_MACHINE)})
+        assert ids(await edited.launch(attempt)) == cloud.live()
+        assert len(cloud.live()) == 2
+
+    async def test_a_repeat_does_not_replace_what_has_ended_since(self, cloud, connect):
+        provider = connect()
+        attempt = await attempt_for(provider, "small", 2)
+        first, second = await provider.launch(attempt)
+        await provider.terminate([first])
+        assert ids(await connect().launch(attempt)) == cloud.live() == [second.id]
+
+    async def test_each_call_is_tried_once(self, cloud, connect):
+        cloud.fail(self.LAUNCH, self.THROTTLED, times=5)
+        assert await refusal(launch(connect())) == ("throttled", self.THROTTLED)
+        assert cloud.calls[self.LAUNCH] == 1
+
+    async def test_f20_a_listing_is_whole_or_fails(self, cloud, connect):
+        provider = connect()
+        await launch(provider, count=12)
+        cloud.page_size = 5
+        assert ids(await provider.instances()) == cloud.live()
+        cloud.allow(self.LIST, times=2)
+        cloud.fail(self.LIST, self.THROTTLED)
+        assert await refusal(provider.instances()) == ("throttled", self.THROTTLED)
+
+    async def test_a_long_listing_is_made_less_often(self, connect):
+        provider = connect()
+        provider.page_size = 5
+        await launch(provider, count=11)
+        await provider.instances()
+        assert provider.listing_interval_s == 30
+
+    async def test_f22_calls_that_hang_end_at_a_deadline_and_hold_up_no_other(
+        self, cloud, connect, monkeypatch
+    ):
+        monkeypatch.setattr(calls, "CALLS_AT_ONCE", 2)
+        provider = connect()
+        first, second, third = await launch(provider, count=3)
+        holds = [cloud.hold(self.DELETE, after=False) for _ in range(2)]
+        monkeypatch.setattr(calls, "DEADLINE_S", 1)
+        hanging = asyncio.gather(refusal(provider.terminate([first])), refusal(provider.terminate([second])))
+        assert await hanging == [("unknown", "Timeout")] * 2
+        monkeypatch.setattr(calls, "DEADLINE_S", 60)
+        await provider.terminate([third])
+        assert all(hold.reached.is_set() for hold in holds)
+        assert cloud.live() == ids([first, second])
+
+    async def test_f29_one_that_never_existed_blocks_no_other(self, cloud, connect):
+        provider = connect()
+        instances = await launch(provider, count=2)
+        await provider.terminate([Instance(id="i-00000000000000000", node_type="small"), *instances])
+        assert cloud.live() == []
+
+    @pytest.mark.parametrize(
+        "tag", [("ray-node-type", "head"), ("ray-node-type", "unmanaged"), ("ray-cluster-name", "other")]
+    )
+    async def test_only_this_clusters_workers_are_listed_or_terminated(self, cloud, connect, tag):
+        provider = connect()
+        theirs, ours = await launch(provider, count=2)
+        self.retag(cloud, theirs.id, *tag)
+        assert ids(await provider.instances()) == [ours.id]
+        await provider.terminate([theirs, ours])
+        assert cloud.live() == [theirs.id]
+
+    async def test_set_up_runs_over_ssh_and_leaves_rays_status_tag(self, cloud, connect, sshd):
+        report = "echo $RAY_CLOUD_INSTANCE_ID $RAY_CLOUD_INSTANCE_TYPE_NAME > started"
+        configs = {"small": cloud.node_config(self.OTHER_MACHINE)}
+        provider = connect(configs, auth=sshd.auth, worker={"start_commands": (report,)})
+        (instance,) = await launch(provider)
+        assert cloud.tags(instance.id)["ray-node-status"] == "uninitialized"
+        await provider.set_up("n1", replace(instance, address=""), Steps())
+        started = (sshd.home(instance.address) / "started").read_text()
+        assert started.split() == [instance.id, self.OTHER_MACHINE]
+        assert cloud.tags(instance.id)["ray-node-status"] == "up-to-date"
+
+    async def test_a_machine_whose_set_up_failed_is_not_kept(self, cloud, caching, sshd):
+        provider = caching(auth=sshd.auth, worker={"setup_commands": ("exit 3",)})
+        (instance,) = await self.serving(cloud, provider)
+        assert (await refusal(provider.set_up("n1", instance, Steps())))[0] == "setup"
+        assert cloud.tags(instance.id)["ray-node-status"] == "update-failed"
+        await provider.terminate([instance])
+        assert cloud.live() == self.kept(cloud) == []
+
+    @pytest.mark.parametrize(
+        "why", ["no caching", "spot", "not set up", "failed", "outdated", "type removed"]
+    )
+    async def test_what_would_never_be_reused_is_not_kept(self, cloud, connect, caching, why):
+        node_type = "spot" if why == "spot" else "small"
+        (instance,) = await self.serving(cloud, caching(), node_type=node_type)
+        if why == "not set up":
+            self.retag(cloud, instance.id, "ray-node-status", "uninitialized")
+        provider = {
+            "no caching": connect(),
+            "outdated": caching(worker={"launch_hash": "hash2"}),
+            "type removed": caching({"other": cloud.node_config()}),
+        }.get(why, caching())
+        await provider.terminate(
+            [replace(instance, failure=Failure(kind="setup") if why == "failed" else None)]
+        )
+        assert cloud.live() == self.kept(cloud) == []
+
+    async def test_a_stopped_machine_is_listed_so_and_restarted_before_a_new_one_is_made(
+        self, cloud, caching
+    ):
+        provider = caching()
+        old = await self.cached(cloud, provider)
+        assert [(each.state, each.failure) for each in await provider.instances()] == [("stopped", None)]
+        assert not await provider.reusable("spot")
+        attempt = await attempt_for(provider, "small", 2)
+        reused, new = await provider.launch(attempt)
+        assert [reused.id] == old
+        assert cloud.live() == ids([reused, new])
+        assert {each.attempt for each in [reused, *await live(provider)]} == {attempt.id}
+
+    async def test_stopping_twice_keeps_it(self, cloud, caching):
+        provider = caching()
+        old = await self.cached(cloud, provider)
+        await provider.terminate(await provider.instances())
+        assert self.kept(cloud) == old
+
+    @pytest.mark.parametrize("lost", ["START", "LAUNCH"])
+    async def test_a_lost_reply_while_reusing_makes_nothing_twice(self, cloud, caching, lost):
+        old = await self.cached(cloud, caching(), 2)
+        attempt = await attempt_for(caching(), "small", 3)
+        cloud.lose_reply(getattr(self, lost))
+        assert (await refusal(caching().launch(attempt)))[0] == "unknown"
+        instances = await caching().launch(attempt)
+        assert ids(instances) == cloud.live()
+        assert (ids(instances[:2]), len(instances)) == (old, 3)
+
+    async def test_f23_one_that_is_still_stopping_is_waited_for(self, cloud, caching):
+        provider = caching()
+        (old,) = await self.cached(cloud, provider)
+        self.put(cloud, old, "stopping")
+        attempt = await attempt_for(provider, "small", 2)
+        launching = asyncio.create_task(provider.launch(attempt))
+        await eventually(lambda: live(provider))
+        assert not cloud.calls[self.START]
+        self.put(cloud, old, "stopped")
+        assert ids(await launching) == cloud.live()
+        assert old in cloud.live() and len(cloud.live()) == 2
+
+    async def test_one_that_will_not_start_gives_way_to_a_new_one(self, cloud, caching):
+        provider = caching()
+        old = await self.cached(cloud, provider)
+        self.refuse_starts(cloud)
+        assert ids(await launch(provider)) == cloud.live() != old
+        assert len(cloud.live()) == 1
+        assert not await provider.reusable("small")
+
+    async def test_stopped_machines_that_an_edit_outdated_are_deleted_unless_ray_made_them(
+        self, cloud, caching
+    ):
+        ours, rays = await self.cached(cloud, caching(), 2)
+        self.retag(cloud, rays, "tidegate-attempt", "")
+        for provider, kept in [(caching(), [ours, rays]), (caching(worker={"launch_hash": "hash2"}), [rays])]:
+            await provider.instances()
+            await provider.maintain([])
+            assert self.kept(cloud) == kept
+        assert not await provider.reusable("small")
