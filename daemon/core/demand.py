@@ -11,6 +11,7 @@ from tidegate.daemon.core.shapes import UNIT, Amounts, Shape, add, resources_of,
 from tidegate.daemon.core.timing import DECLINE_MS, DIP_MS, REFRESH_MS, SETTLE_MS
 from tidegate.daemon.core.view import Node, PendingGang, Phase, Queue, Reservation, View
 from tidegate.events import Bundles, Gang
+from tidegate.events.values import STAND_IN
 
 ANY_NUMBER: Final = 2**40
 NOT_MOVED: Final = ("node:", "object_store_memory")
@@ -60,6 +61,10 @@ def stand_in_for(view: View, node: Node) -> None:
             id=STAND_IN + node.raylet.id, strategy="PACK", bundles=(Bundles(resources=resources_of(whole)),)
         )
         view.gangs.setdefault(gang.id, PendingGang(gang, until_ms=node.interrupted_ms))
+
+
+def drop_stand_in(view: View, raylet_id: str) -> None:
+    drop_gang(view, STAND_IN + raylet_id)
 
 
 def in_doubt(view: View) -> bool:

@@ -151,7 +151,7 @@ def instance_lost(view: View, event: InstanceLost) -> None:
         node.started_ms = None
         spend(view, node, "not_created" if event.failure else "vanished")
     else:
-        demand.drop_gang(view, node.raylet.id if node.raylet else "")
+        demand.drop_stand_in(view, node.raylet.id if node.raylet else "")
         forget(view, node, "vanished")
 
 

@@ -90,7 +90,7 @@ def is_outdated(view: View, node: Node) -> bool:
 
 
 def leave(view: View, raylet_id: str, *, head_replaced: bool = False) -> None:
-    demand.drop_gang(view, raylet_id)
+    demand.drop_stand_in(view, raylet_id)
     node = view.nodes.get(view.by_raylet.pop(raylet_id, ""))
     if node is None or node.raylet is None or node.raylet.id != raylet_id:
         return
