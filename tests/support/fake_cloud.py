@@ -94,8 +94,8 @@ class FakeCloud:
         """Let these calls pass before the faults that are added next."""
         self._faults[action] += [None] * times
 
-    def fail(self, action, code, times=1):
-        self._faults[action] += [Refusal(code)] * times
+    def fail(self, action, code, times=1, message=""):
+        self._faults[action] += [Refusal(code, message)] * times
 
     def lose_reply(self, action, times=1):
         """The call takes effect, and then the connection breaks."""
