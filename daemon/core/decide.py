@@ -55,7 +55,8 @@ def _tend_nodes(draft: Draft) -> None:
 
 def _keep(draft: Draft, node: Node) -> None:
     view = draft.view
-    if node.phase is Phase.RUNNING and node.interrupted_ms is not None and draft.is_due(node.retry_ms):
+    closable = node.phase is Phase.RUNNING and not (node.usage and node.usage.driver)
+    if closable and node.interrupted_ms is not None and draft.is_due(node.retry_ms):
         left_s = max(1, (node.interrupted_ms - view.now_ms) // 1000)
         draft.command(DrainRequested, node=node.id, reason="interrupted", close=True, deadline_s=left_s)
     needs_setup = node.setup == "wanted" and node.phase in orders.SETTING_UP and not view.shadow

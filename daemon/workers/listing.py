@@ -1,6 +1,7 @@
 """Holds the view against the cloud, and appends only where they differ."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
 from random import Random
@@ -25,6 +26,8 @@ from tidegate.events import (
 )
 from tidegate.events.private import PrivateFiles
 from tidegate.providers.base import Provider, ProviderError
+
+logger = logging.getLogger(__name__)
 
 LONGEST_PAUSE_S: Final = 60
 PRICES_S: Final = 3600
@@ -51,8 +54,10 @@ class Lister:
             group.create_task(self._keep_listing())
             group.create_task(self._keep_pricing())
             if not desk.view.shadow:  # Both change something: a notice that is read leaves its queue.
-                group.create_task(_every(INTERRUPTIONS_S, self._hear_interruptions))
-                group.create_task(_every(MAINTAIN_S, self._maintain))
+                group.create_task(
+                    _every(INTERRUPTIONS_S, self._hear_interruptions, "Reading interruption notices")
+                )
+                group.create_task(_every(MAINTAIN_S, self._maintain, "Syncing files or removing leftovers"))
 
     async def _keep_listing(self) -> None:
         desk, random, failed = self._desk, Random(self._epoch), 0
@@ -146,9 +151,15 @@ def _news_of(
             yield InstanceFound(instance=updated)
 
 
-async def _every(interval_s: float, chore: Callable[[], Awaitable[None]]) -> None:
-    """A chore that fails is simply done again next time."""
+async def _every(interval_s: float, chore: Callable[[], Awaitable[None]], doing: str) -> None:
+    """A chore that fails is simply done again next time. Each new kind of failure is logged once."""
+    last_code = None
     while True:
-        with suppress(ProviderError):
+        try:
             await chore()
+            last_code = None
+        except ProviderError as error:
+            if error.code != last_code:
+                logger.warning("%s failed: %s (%s)", doing, error.kind, error.code)
+            last_code = error.code
         await asyncio.sleep(interval_s)

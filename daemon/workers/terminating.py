@@ -3,16 +3,19 @@
 import asyncio
 from typing import Final
 
+from msgspec.structs import replace
+
 from tidegate.daemon.core.draft import batches
 from tidegate.daemon.core.instances import nodes_in
 from tidegate.daemon.core.view import Node, Phase
 from tidegate.daemon.workers.calls import failure_of, once, retrying
 from tidegate.daemon.workers.desk import Desk
-from tidegate.events import NodesTerminated, TerminationFailed, TerminationRequested
+from tidegate.events import Failure, Instance, NodesTerminated, TerminationFailed, TerminationRequested
 from tidegate.providers.base import ProviderError
 
 GATHER_S: Final = 0.05
 TRIES: Final = 3
+FAULTY: Final = ("setup_failed", "join_timeout", "raylet_died")
 ENDING: Final = (Phase.STOPPING, Phase.GONE)
 
 
@@ -47,7 +50,7 @@ class Terminator:
                     await desk.informed()
                     due = [unit for unit in units if all(node.phase in ENDING for node in unit)]
                     nodes = [node for unit in due for node in unit if node.phase is Phase.STOPPING]
-                    if instances := [node.instance for node in nodes if node.instance]:
+                    if instances := [_with_verdict(node, node.instance) for node in nodes if node.instance]:
                         await once(desk.provider().terminate(instances))
         except ProviderError as error:
             if len(units) > 1 and error.kind not in ("auth", "throttled"):
@@ -60,3 +63,10 @@ class Terminator:
         else:
             if nodes:
                 await desk.projector.record(NodesTerminated(nodes=tuple(node.id for node in nodes)))
+
+
+def _with_verdict(node: Node, instance: Instance) -> Instance:
+    """A machine that failed says so, and its provider does not keep it for reuse."""
+    if node.removal in FAULTY:
+        return replace(instance, failure=node.failure or Failure(kind="unknown", code=node.removal))
+    return instance

@@ -192,3 +192,13 @@ async def test_a_daemon_with_an_empty_log_adopts_running_and_booting_machines(wo
     await world.until(lambda: job.running == 2, within_s=200)
     await world.sleep(600)
     assert launched(world) == live(world) == 5
+
+
+@scenario(ONE_TYPE)
+async def test_an_interrupted_node_with_a_driver_is_not_closed_since_its_raylet_would_exit(world):
+    [node] = await idle_nodes(world, {"CPU": 4}, 1)
+    driver = world.ray.hold(node, "driver")
+    await world.sleep(2)
+    world.cloud.preempt(world.cloud.live[0], notice_s=120)
+    await world.sleep(119)
+    assert driver.running and not world.events(DrainRequested)
