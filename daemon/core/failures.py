@@ -7,6 +7,7 @@ from tidegate.daemon.core.view import Backoff, Incident, IncidentKind, Node, Typ
 from tidegate.events import Failure, FailureKind
 
 INCIDENTS_KEPT: Final = 50
+STRIKES_KEPT_MS: Final = 4 * 3_600_000
 
 
 class Pause(NamedTuple):
@@ -39,7 +40,7 @@ def back_off(view: View, node_type: str, failure: Failure, tried_ms: int) -> Non
     last = state.backoff if state.backoff and state.backoff.failure.kind == failure.kind else None
     if last and tried_ms < last.since_ms:
         return
-    strikes = last.strikes + 1 if last else 1
+    strikes = last.strikes + 1 if last and view.event_ms < last.until_ms + STRIKES_KEPT_MS else 1
     pause = PAUSES[failure.kind]
     doublings = min(strikes - pause.forgiven - 1, 20)
     wait_ms = min(pause.first_ms << doublings, pause.longest_ms) if doublings >= 0 else 0

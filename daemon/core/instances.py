@@ -83,6 +83,8 @@ def attempt_failed(view: View, event: AttemptFailed) -> None:
 
 def instance_found(view: View, event: InstanceFound) -> None:
     _see(view, event.instance, listed=True)
+    if not unbound(view, event.instance.attempt):
+        view.attempts.pop(event.instance.attempt, None)
 
 
 def _see(view: View, instance: Instance, *, listed: bool) -> None:

@@ -6,7 +6,7 @@ from tidegate.daemon.core import demand, failures
 from tidegate.daemon.core.lifecycle import expect_join, forget, move, names_of, review, spend
 from tidegate.daemon.core.reservations import refit
 from tidegate.daemon.core.shapes import amounts_of
-from tidegate.daemon.core.timing import START_GRACE_MS
+from tidegate.daemon.core.timing import SETTLE_MS, START_GRACE_MS
 from tidegate.daemon.core.view import STARTING, Node, Phase, View
 from tidegate.events import Failure, Raylet
 
@@ -107,6 +107,8 @@ def leave(view: View, raylet_id: str, *, head_replaced: bool = False) -> None:
         if node.phase is Phase.RUNNING and not node.worked and node.interrupted_ms is None:
             failures.node_failed(view, node, "join", Failure(kind="setup", code="raylet_died"))
         spend(view, node, node.removal or "raylet_died")
+        if node.removal == "raylet_died":  # A GCS that has just restarted may merely omit it.
+            node.retry_ms = view.event_ms + SETTLE_MS
 
 
 def rejoin(view: View, node: Node) -> None:

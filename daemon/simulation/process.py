@@ -59,11 +59,11 @@ class Process(Provider):
             yield _Delivery(loan.order, loan, self)
 
     async def drain(self, raylet: Raylet, *, close: bool, deadline_s: int) -> Answer:
-        """Like the real client, it looks for a driver first, except on a machine that is being taken."""
+        """Like the real client, it looks for a driver first."""
         self.step()
         dice, node = self._dice, self._ray.nodes.get(raylet.id)
         answer: Answer = "no_answer"
-        if not deadline_s and node and any(work.kind == "driver" for work in node.work):
+        if node and any(work.kind == "driver" for work in node.work):
             answer = "driver"
         elif not dice.hit(dice.faults.no_answer):
             answer = self._ray.drain(raylet.id, close)

@@ -107,3 +107,15 @@ def test_a_shadow_decides_from_what_exists_and_does_not_repeat_itself():
     assert bench.tick() == [] and not bench.view.nodes
     [launch] = bench.report(pending=(Bundles(resources={"CPU": 4}, count=3),))
     assert len(launch.nodes) == 3
+
+
+def test_a_raylet_that_one_report_omits_does_not_lose_its_machine():
+    bench = one_booting()
+    raylet = Raylet(id="r", instance=bench.next_instance(), total={"CPU": 4})
+    working = {"full": True, "joined": (raylet,), "usage": (Usage(raylet="r", used={"CPU": 4}),)}
+    bench.report(**working)
+    bench.report(full=True)
+    bench.wait_until(5_000)
+    bench.report(**working)
+    bench.wait_until(600_000)
+    assert bench.view.nodes["e-1"].phase is Phase.RUNNING and not bench.commands(TerminationRequested)
