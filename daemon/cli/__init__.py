@@ -17,6 +17,8 @@ COMMANDS: Final = (
     "simulate",
     "run",
     "worker",
+    "install",
+    "uninstall",
     "status",
     "explain",
     "events",

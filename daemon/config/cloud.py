@@ -50,6 +50,8 @@ async def consult(config: Config, with_prices: bool = False) -> tuple[Config, Ma
 def fill_in(config: Config, known: Mapping[str, Resources] | ProviderError) -> Config:
     """Complete each type with what is known of it. One that may be bought must then have resources."""
     failure, found = (known, {}) if isinstance(known, ProviderError) else (None, known)
+    if failure and failure.code == "InvalidNodeConfig":
+        raise BadClusterFile(f"available_node_types: {failure}")
     types, workers = dict(config.cluster.node_types), dict(config.spec.workers)
     for name, node_type in config.cluster.node_types.items():
         extra = whole(found.get(name, {}))

@@ -105,7 +105,9 @@ class Source:
                 self._again_in(ASK_AGAIN_S)
                 try:
                     return fill_in(config, answer)
-                except BadClusterFile as error:  # Not the file's fault, so worth a restart.
+                except BadClusterFile as error:  # Unless it is the file's fault, it is worth a restart.
+                    if answer.kind == "bad_config":
+                        raise
                     raise TidegateError(f"{self._path}: {error}") from None
             self._asked_about, self._answer = machines, answer
         return fill_in(config, self._answer)

@@ -6,7 +6,6 @@ import shlex
 import signal
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import BinaryIO, Final
@@ -69,7 +68,7 @@ class Connection:
 
     def write(self, line: str) -> None:
         with self._private.open(self._key) as file:
-            file.write(f"[{datetime.now(UTC):%H:%M:%S}] {line}\n".encode())
+            file.write(f"{line}\n".encode())
 
     async def run(self, script: str, shown: str, timeout_s: float = COMMAND_TIMEOUT_S) -> str:
         """Run a POSIX script on a terminal, so that it ends when the connection does."""

@@ -6,6 +6,7 @@ import os
 import shutil
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from datetime import UTC, datetime
 from typing import Final
 
 import msgspec
@@ -155,11 +156,13 @@ class _Job:
         """Time and report a step. A command that fails in it ends the set-up."""
         clock = asyncio.get_running_loop().time
         began, failure = clock(), None
+        if report_success:
+            self.link.write(f"--- {kind} step {number}, at {datetime.now(UTC):%H:%M:%S} UTC")
         try:
             yield
         except CommandFailed as error:
             failure = error
-            self.link.write(f"{kind} step {number} failed, {failure.summary}")
+            self.link.write(f"--- {kind} step {number} failed, {failure.summary}")
         if failure or report_success:
             duration_ms, code = round((clock() - began) * 1000), failure.exit_code if failure else 0
             await self.progress.step_finished(
