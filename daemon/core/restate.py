@@ -97,7 +97,7 @@ def _load(view: View, epoch: str, uptime_ms: int) -> e.LoadReported:
             if node.usage
         ),
         pending=tuple(queue.shape.bundles(queue.pending) for queue in view.queues.values() if queue.pending),
-        gangs=tuple(pending.gang for pending in view.gangs.values()),
+        gangs=tuple(pending.gang for pending in view.gangs.values() if not pending.stand_in),
         requested=view.requested,
     )
 

@@ -5,12 +5,10 @@ import logging
 import shutil
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import ExitStack
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Final, TypeVar
-
-from tidegate.daemon.runtime.metrics import Metrics
 
 from tidegate.daemon import config
 from tidegate.daemon.core.view import View
@@ -20,6 +18,7 @@ from tidegate.daemon.runtime import presence
 from tidegate.daemon.runtime.journal import Journal
 from tidegate.daemon.runtime.keeper import Keeper, Retention, prune_private
 from tidegate.daemon.runtime.machines import Machines
+from tidegate.daemon.runtime.metrics import Metrics
 from tidegate.daemon.runtime.own_nats import OwnNats, locked
 from tidegate.daemon.runtime.place import Place
 from tidegate.daemon.runtime.service import Service, together
@@ -59,19 +58,19 @@ async def run_daemon(settings: Settings, service: Service) -> None:
     place = settings.place
     name = LogName(config.read(settings.file).cluster.name, place.shadow)
     place.make()
-    with ExitStack() as stack:
-        url, beside = place.nats, []
-        if not url:
-            if not stack.enter_context(locked(place.state_dir / "daemon.lock")):
-                raise TidegateError(
-                    f"another tidegate daemon is running with the state directory {place.state_dir}"
-                )
-            own = OwnNats(place.state_dir)
-            stack.callback(own.stop)
-            url = await own.take_over()
-            settings, beside = _within_disk(settings, own.directory), [own.supervise]
+    if place.nats:
+        async with connect(place.nats) as link, Gcs(settings.ray_address) as gcs:
+            await Daemon(settings, service, link, gcs).run(place.nats, name)
+        return
+    with locked(place.state_dir / "daemon.lock") as lock, closing(OwnNats(place.state_dir)) as own:
+        if not lock:
+            raise TidegateError(
+                f"another tidegate daemon is running with the state directory {place.state_dir}"
+            )
+        url = await own.take_over()
         async with connect(url) as link, Gcs(settings.ray_address) as gcs:
-            await together(Daemon(settings, service, link, gcs).run(url, name), *(job() for job in beside))
+            daemon = Daemon(_within_disk(settings, own.directory), service, link, gcs)
+            await together(daemon.run(url, name), own.supervise(lambda: link.problem))
 
 
 def _within_disk(settings: Settings, store: Path) -> Settings:
@@ -175,10 +174,7 @@ class Daemon:
             await term.begin()
             self._in_charge = self._established = True
             self._service.ready()
-            await together(
-                term.run(),
-                prune_private(private, view, settings.retention.age),
-            )
+            await together(term.run(), prune_private(private, view, settings.retention.age))
 
         try:
             await together(serve(), presence.answer(log), Keeper(log, view, settings.retention).run())

@@ -9,7 +9,7 @@ from tidegate.events.sentences import is_failure, sentence
 from tidegate.events.words import duration
 
 NOTABLE = e.Fenced | e.Configured | e.InstanceFound | e.NodesTerminated | e.DrainRefused
-SAID_WITH_ITS_CAUSE = e.RayLost | e.ConfigRejected
+SAID_WITH_ITS_CAUSE = e.RayLost | e.ConfigRejected | e.Unreadable
 
 logger = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Final
@@ -25,6 +25,7 @@ START_TIMEOUT_S: Final = 600
 STOP_TIMEOUT_S: Final = 5
 POLL_S: Final = 0.01
 WATCH_S: Final = 0.5
+STUCK_S: Final = 20
 
 logger = logging.getLogger(__name__)
 
@@ -58,7 +59,7 @@ class OwnNats:
         sync = nats_config.version(nats_config.find_program()) >= (2, 10)
         self.directory.mkdir(mode=0o700, exist_ok=True)
         await self._clear()
-        port = nats_config.free_port(self.access and self.access.port)
+        port = nats_config.free_port(self.access.port if self.access else None)
         access = self.access = msgspec.structs.replace(self.access or Access(port), port=port)
         write_private(self.directory / "access.json", msgspec.json.encode(access).decode())
         write_private(self.directory.parent / "subscriber.url", f"{access.subscriber_url}\n")
@@ -69,7 +70,6 @@ class OwnNats:
 
     async def start(self) -> bool:
         """Wait for a server to listen, starting one if none runs. Says whether it is ours."""
-        assert self.access
         deadline = time.monotonic() + START_TIMEOUT_S
         while time.monotonic() < deadline:
             if not self._process:
@@ -78,15 +78,20 @@ class OwnNats:
                 self._process = None
                 said = self._output.read_text(errors="replace").strip().rpartition("\n")[2]
                 raise TidegateError(f"nats-server did not start ({said}). Its output is in {self._output}")
-            with suppress(OSError), socket.create_connection(("127.0.0.1", self.access.port), timeout=1):
+            if self._listens():
                 return self._process is not None
             await asyncio.sleep(POLL_S)
         raise TidegateError(f"nats-server did not listen within {START_TIMEOUT_S} s. See {self._output}")
 
-    async def supervise(self) -> None:
-        """Start a server whenever none runs."""
+    async def supervise(self, troubled: Callable[[], object] = bool) -> None:
+        """Start a server whenever none runs. End one that hangs, or that shut JetStream on a full disk."""
+        stuck_s = 0.0
         while True:
             await asyncio.sleep(WATCH_S)
+            stuck_s = stuck_s + WATCH_S if troubled() and self._listens() else 0
+            if self._process and stuck_s > STUCK_S:
+                self._process.kill()
+                stuck_s = 0
             if self._process and self._process.poll() is not None:
                 logger.info(
                     "nats-server ended with status %d, and is started again", self._process.returncode
@@ -95,7 +100,7 @@ class OwnNats:
             elif not self._process:
                 self._spawn()
 
-    def stop(self) -> None:
+    def close(self) -> None:
         process, self._process = self._process, None
         if process:
             process.terminate()
@@ -103,6 +108,13 @@ class OwnNats:
                 process.wait(STOP_TIMEOUT_S)
             process.kill()
             process.wait()
+
+    def _listens(self) -> bool:
+        """It does so only once it has read its store."""
+        assert self.access
+        with socket.socket() as probe:
+            probe.settimeout(WATCH_S)
+            return probe.connect_ex(("127.0.0.1", self.access.port)) == 0
 
     def _spawn(self) -> None:
         owner = self.directory.stat()

@@ -62,7 +62,7 @@ async def open_reader(place: Place) -> AsyncIterator[Reader]:
     async with AsyncExitStack() as stack:
         own = OwnNats(place.state_dir)
         if own.access and own.access.url == url:
-            stack.callback(own.stop)
+            stack.callback(own.close)
             await own.start()
             stack.callback(asyncio.create_task(own.supervise()).cancel)
         link = await stack.enter_async_context(connect(url, PATIENCE_S))

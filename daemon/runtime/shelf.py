@@ -22,6 +22,8 @@ from tidegate.events.jetstream.stream import ensure_stream, message
 from tidegate.events.subjects import token
 
 PART_BYTES: Final = 512 * 1024
+MAX_REFOLD_BYTES: Final = 200_000_000
+"""After an upgrade a log is folded anew, but only about this much of it, since scaling waits meanwhile."""
 
 logger = logging.getLogger(__name__)
 
@@ -64,10 +66,17 @@ class Shelf:
 
     async def nearest(self, until: int | None = None) -> View:
         """The latest view, not past a position, that takes no events to make."""
-        cached = [e for e in await self.entries() if e.code == CODE and (until is None or e.seq <= until)]
-        for entry in reversed(cached):
-            if snapshot := await self.get(entry):
-                with suppress(msgspec.DecodeError):
+        first, last, size_bytes = await self._log.extent()
+        until = last if until is None else until
+        entries = [entry for entry in await self.entries() if entry.seq <= until]
+        for entry in reversed(entries):
+            if entry.code == CODE and (snapshot := await self.get(entry)):
+                return restore(snapshot)
+        affordable = MAX_REFOLD_BYTES * (last - first) // max(1, size_bytes)
+        if until - first > affordable:
+            for entry in sorted(entries, key=lambda entry: abs(until - entry.seq - affordable)):
+                if snapshot := await self.get(entry):
+                    logger.warning("Another version wrote this log: totals start anew at event %d", entry.seq)
                     return restore(snapshot)
         base = await self.base()
         return restore(base) if base else View()

@@ -54,6 +54,7 @@ class Term:
         self._gcs = gcs
         self._claim = claim
         self._private = private
+        self._damaged: asyncio.Queue[int] = asyncio.Queue()
         started = DaemonStarted(
             epoch=new_epoch(),
             format=FORMAT,
@@ -64,13 +65,13 @@ class Term:
         self._decider = Decider(projector, started)
 
     async def begin(self) -> None:
+        self._projector.listeners += [self._machines.follow_head, self._hear]
         await self._decider.take_charge()
         await self._projector.record(Configured(cluster=self._machines.config.cluster))
 
     async def run(self) -> None:
         """It ends only by raising: `Deposed` and `LogGap` call for another term."""
         projector, machines = self._projector, self._machines
-        projector.listeners.append(machines.follow_head)
         jobs = [
             self._decider.run(),
             Lister(projector, lambda: machines.provider, self._private, self._decider.epoch).run(),
@@ -99,17 +100,20 @@ class Term:
         while True:
             machines.changed.clear()
             machines.warn()
-            if machines.rejection:
-                note = self._private.note(str(machines.rejection))
-                await self._projector.record(ConfigRejected(failure=Failure(kind="bad_config", note=note)))
-            elif view.config_failure or view.cluster != machines.config.cluster:
-                await self._projector.record(Configured(cluster=machines.config.cluster))
+            cluster, rejection = machines.config.cluster, machines.rejection
+            if view.cluster != cluster or (view.config_failure and not rejection):
+                await self._projector.record(Configured(cluster=cluster))
+            failure = rejection and Failure(kind="bad_config", note=self._private.note(str(rejection)))
+            if failure and failure != view.config_failure:
+                await self._projector.record(ConfigRejected(failure=failure))
             await machines.changed.wait()
 
     async def _end_at_damage(self) -> None:
         """What an unreadable event said is unknown. A new epoch learns all anew from Ray and the cloud."""
-        damaged: asyncio.Queue[Event] = asyncio.Queue()
-        self._projector.listeners.append(
-            lambda e: damaged.put_nowait(e) if isinstance(e, Unreadable) else None
-        )
-        raise LogGap(f"event {(await damaged.get()).seq} of the log cannot be read")
+        raise LogGap(f"event {await self._damaged.get()} of the log cannot be read")
+
+    def _hear(self, event: Event) -> None:
+        if isinstance(event, Unreadable):
+            self._damaged.put_nowait(event.seq)
+        elif isinstance(event, Configured):  # It may be a deposed daemon's last word.
+            self._machines.changed.set()

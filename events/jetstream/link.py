@@ -24,8 +24,8 @@ QUIET_OUTAGE_S: Final = 1
 """A shorter outage is not worth a line."""
 JETSTREAM_OFF: Final = 10039
 TOO_FEW_SERVERS: Final = 10005
-NO_ROOM: Final = frozenset({10002, 10023, 10047, 10077})
-"""JetStream's codes for an account, a server or a stream that is full."""
+NO_ROOM: Final = ("insufficient", "resource limits exceeded", "maximum bytes", "maximum messages", "no space")
+"""JetStream's words for a server, account, stream or disk that is full. Its codes cover other faults too."""
 
 T = TypeVar("T")
 logger = logging.getLogger(__name__)
@@ -128,7 +128,7 @@ class Link:
             raise TidegateError(
                 f"NATS at {self.address} does not allow these credentials that: {self._denial}"
             )
-        if isinstance(error, APIError) and error.err_code in NO_ROOM:
+        if isinstance(error, APIError) and _is_full(error):
             self.full.set()
             problem = f"NATS at {self.address} has no room ({error.description})"
         elif isinstance(error, APIError) and error.description:
@@ -179,10 +179,14 @@ async def connect(url: str, patience_s: float | None = None) -> AsyncIterator[Li
                 await link.client.close()
 
 
+def _is_full(error: APIError) -> bool:
+    return any(words in (error.description or "") for words in NO_ROOM)
+
+
 def _may_pass(error: BaseException) -> bool:
     if isinstance(error, APIError):
         transient = error.code in (None, 429, 500, 503) and error.err_code != JETSTREAM_OFF
-        return transient or error.err_code in (TOO_FEW_SERVERS, *NO_ROOM)
+        return transient or error.err_code == TOO_FEW_SERVERS or _is_full(error)
     return isinstance(error, OSError | NoStreamResponseError | errors.ConnectionReconnectingError)
 
 

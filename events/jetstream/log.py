@@ -36,6 +36,7 @@ class JetStreamLog:
         self.link = link
         self.name = name
         self.read_bytes = 0
+        self._is_creator = False
         self._newest = (0, b"")
         """The furthest message seen, by which a log that lost its tail or its store is told."""
         self._checked_at = link.reconnects
@@ -43,6 +44,7 @@ class JetStreamLog:
     async def create(self, replicas: int | None = None) -> None:
         """Make the stream and, unless it is a shadow's, the workers' consumer. Safe to repeat."""
         await stream.ensure_stream(self.link, stream.log_settings(self.name), replicas)
+        self._is_creator = True
         if not self.name.shadow:
             await orders.ensure_consumer(self.link, self.name)
 
@@ -56,7 +58,9 @@ class JetStreamLog:
 
     async def event(self, seq: int) -> Event | None:
         found = await stream.message(self.link, self.name.stream, seq)
-        return found and stream.stored_event(found.data or b"", seq, found.subject == self.name.decisions)
+        if not found:
+            return None
+        return stream.stored_event(found.data or b"", seq, found.subject == self.name.decisions)
 
     async def trim(self, first: int) -> None:
         """Drop every event before that position."""
@@ -109,6 +113,8 @@ class JetStreamLog:
                     await self._check_after_outage()
                     yield loan
             await asyncio.sleep(RETRY_WAIT_S)
+            if self._is_creator:
+                await orders.ensure_consumer(self.link, self.name)
 
     async def _batches(self, after: int) -> AsyncGenerator[list[Event]]:
         """What one short-lived consumer delivers. It ends when that is lost, or drops a message."""

@@ -1,6 +1,6 @@
 """The durable consumer from which all workers of a cluster take orders."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Final
@@ -49,6 +49,7 @@ async def ensure_consumer(link: Link, name: LogName) -> None:
             return
         start = min(found.ack_floor.stream_seq, last) + 1
         await link.ask(lambda: link.js.delete_consumer(name.stream, CONSUMER))
+    await extent(link, name)  # It raises if the stream is gone too.
     settings = ConsumerConfig(
         durable_name=CONSUMER,
         filter_subject=name.decisions,
@@ -61,7 +62,7 @@ async def ensure_consumer(link: Link, name: LogName) -> None:
     await link.ask(lambda: link.js.add_consumer(name.stream, settings))
 
 
-async def loans(link: Link, name: LogName) -> AsyncIterator[Loan]:
+async def loans(link: Link, name: LogName) -> AsyncGenerator[Loan]:
     """Orders, until the consumer is lost. They are taken one at a time, so workers share evenly."""
     async with pulling(link, name.stream, CONSUMER, batch=1) as puller:
         while True:

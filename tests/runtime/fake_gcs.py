@@ -11,7 +11,7 @@ import grpc
 from tidegate.daemon.ray import wire
 from tidegate.daemon.runtime.nats_config import free_port
 
-NODE = {"CPU": 4.0}
+NODE = {"CPU": 4.0, "disk": 100.0}
 
 
 @dataclass
@@ -19,6 +19,7 @@ class Raylet:
     instance: str
     id: bytes = field(default_factory=lambda: os.urandom(28))
     busy: bool = False
+    disk: int = 0
     dead: bool = False
     idle_since: float = field(default_factory=time.monotonic)
 
@@ -32,7 +33,7 @@ class Raylet:
             "status": status.DEAD if self.dead else status.IDLE if idle else status.RUNNING,
             "idle_duration_ms": 1 + round((time.monotonic() - self.idle_since) * 1000) if idle else 0,
             "total_resources": NODE,
-            "available_resources": {} if self.busy else NODE,
+            "available_resources": {"disk": NODE["disk"] - self.disk} if self.busy else NODE,
         }
 
 
@@ -43,6 +44,8 @@ class FakeGcs(grpc.GenericRpcHandler):
         self.address = f"127.0.0.1:{free_port()}"
         self.token = token
         self.tasks = 0
+        self.disk = 1
+        """What a waiting task needs besides its CPUs. Raise it, and new ones are no echo of the last."""
         self.tasks_lost = 0
         self.writes = []
         self.before_read = lambda: None
@@ -108,7 +111,8 @@ class FakeGcs(grpc.GenericRpcHandler):
             "available_resources": {wire.HEAD: 1},
         }
         waiting = self.tasks - self.running()
-        pending = [{"request": {"resources_bundle": NODE}, "count": waiting}] if waiting else []
+        shape = NODE | {"disk": self.disk}
+        pending = [{"request": {"resources_bundle": shape}, "count": waiting}] if waiting else []
         nodes = [head, *(raylet.state() for raylet in self.raylets)]
         return {"cluster_resource_state": {"node_states": nodes, "pending_resource_requests": pending}}
 
@@ -117,6 +121,8 @@ class FakeGcs(grpc.GenericRpcHandler):
         for raylet in sorted(self.alive(), key=lambda raylet: not raylet.busy):
             if raylet.busy and left <= 0:
                 raylet.idle_since = time.monotonic()
+            if not raylet.busy:
+                raylet.disk = self.disk
             raylet.busy, left = left > 0, left - 1
 
     def DrainNode(self, request):

@@ -55,9 +55,15 @@ class Stage(ExitStack):
         daemon.wait_until_scaling()
         return daemon
 
+    def ask(self, tasks):
+        """So many tasks in all. New ones get a new shape, which spares the wait for Ray's count to settle."""
+        with self.gcs.lock:
+            self.gcs.disk += self.gcs.running() == self.gcs.tasks
+            self.gcs.tasks = tasks
+
     def serve(self, tasks, timeout_s=60):
         """Ask for so many tasks, and wait until just the machines that they need exist."""
-        self.gcs.tasks = tasks
+        self.ask(tasks)
         wait_for(lambda: self.gcs.running() == len(self.ec2.live()) == tasks, timeout_s)
 
     def launched(self):

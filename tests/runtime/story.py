@@ -74,5 +74,10 @@ def what_exists(view):
         for node in view.nodes.values()
     }
     pending = {key: queue.pending for key, queue in view.queues.items() if queue.pending}
-    demand = (pending, sorted(view.gangs), view.requested, view.waiting)
+    demand = (
+        pending,
+        sorted(key for key, gang in view.gangs.items() if not gang.stand_in),
+        view.requested,
+        view.waiting,
+    )
     return view.seq, view.fence, view.cluster, view.informed, nodes, sorted(view.attempts), demand

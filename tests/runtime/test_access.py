@@ -26,7 +26,7 @@ async def own(tmp_path):
     server = OwnNats(tmp_path)
     await server.take_over()
     yield server
-    server.stop()
+    server.close()
 
 
 @pytest.fixture(scope="module")

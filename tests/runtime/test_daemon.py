@@ -109,6 +109,7 @@ def test_an_edit_takes_effect_and_a_broken_one_changes_nothing(stage):
     stage.write_file(min_workers=1, max_workers="many")
     daemon.wait_for("The last good configuration stays")
     wait_for(lambda: daemon.view().config_failure)
+    stage.serve(1)
     stage.serve(2)
     stage.write_file(min_workers=1)
     daemon.signal(signal.SIGHUP)

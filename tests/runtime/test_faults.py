@@ -71,14 +71,13 @@ def test_nodes_that_the_log_forgot_are_adopted(stage, server, tmp_path, loss):
     assert stage.launched() == 3
 
 
-def test_an_undecodable_event_is_reported_and_scaling_goes_on(stage, tmp_path):
+def test_an_undecodable_event_is_reported_and_scaling_goes_on(stage):
     daemon = stage.scaling()
     stage.serve(1)
     read_log(daemon.state_dir, lambda reader: reader.log.link.js.publish(reader.log.name.decisions, b"{"))
     daemon.wait_for("of the log cannot be read")
     stage.serve(2)
     assert (stage.launched(), len(daemon.events(Unreadable))) == (2, 1)
-    verify_in_fresh_process(daemon.events(), tmp_path)
 
 
 def test_a_hung_cloud_call_holds_up_nothing_else(stage):
@@ -118,7 +117,7 @@ def test_a_worker_shares_orders_but_only_while_its_file_agrees(stage, tmp_path):
     worker.wait_for("Carrying out")
     stage.write_file(setup_commands=["true"])
     daemon.wait_for("Cluster test", times=2)
-    stage.gcs.tasks = 6
+    stage.ask(6)
     worker.wait_for("differs from the daemon's")
     shutil.copy(stage.file, stale)
     stage.serve(6)

@@ -210,6 +210,15 @@ async def test_an_order_goes_to_another_worker_unless_extended_or_acknowledged(l
     assert again.result().order.node == "dropped"
 
 
+async def test_the_daemon_replaces_a_consumer_that_was_deleted(log):
+    fence = await log.append_fenced(order("first"), 0)
+    async with aclosing(log.deliveries()) as deliveries:
+        await anext(deliveries)
+        await log.link.js.delete_consumer(log.name.stream, orders.CONSUMER)
+        await log.append_fenced(order("second"), fence)
+        assert [(await anext(deliveries)).order.node for _ in range(2)] == ["first", "second"]
+
+
 async def test_orders_are_not_skipped_after_the_log_lost_its_tail(log, server, tmp_path):
     blocks = next(server.store.glob(f"*/streams/{log.name.stream}/msgs"))
     fence = await log.append_fenced(started(), 0)

@@ -140,6 +140,15 @@ async def test_a_later_version_opens_a_trimmed_log(log, shelf, monkeypatch):
     assert what_exists(await shelf.view()) == what_exists(view)
 
 
+async def test_a_later_version_folds_a_short_log_anew_and_only_the_end_of_a_long_one(log, shelf, monkeypatch):
+    view, _ = await live_through(log)
+    upgrade(monkeypatch)
+    assert (await shelf.nearest()).seq == 0
+    monkeypatch.setattr(shelf_module, "MAX_REFOLD_BYTES", (await log.extent()).size_bytes // 4)
+    assert 0.6 * view.seq < (await shelf.nearest()).seq < 0.9 * view.seq
+    assert what_exists(await shelf.view()) == what_exists(view)
+
+
 async def test_nothing_is_trimmed_up_to_a_snapshot_that_cannot_be_read(log, shelf):
     view = folded(story())
     await store(log, story())
