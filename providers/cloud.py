@@ -29,7 +29,7 @@ STOP_WAIT_S: Final = 60
 ADDRESS_WAIT_S: Final = 900
 SHUN_S: Final = 600
 """How long a stopped machine that would not start is not offered again."""
-LISTING_S_PER_PAGE: Final = 10
+LISTING_S_PER_PAGE: Final = 15
 MAX_LISTING_INTERVAL_S: Final = 60
 LIST_PRICE_TTL_S: Final = 86_400
 OBJECT_STORE_SHARE: Final = 0.3
@@ -63,7 +63,7 @@ def checked(section: Mapping[str, Any], kind: type[T], key: str) -> T:
         raise BadClusterFile(f"{key}{within.rstrip('`')}: {cause}") from None
 
 
-def machine_resources(cpus: int, memory_mib: int, gpus: int = 0, gpu_name: str = "") -> Resources:
+def machine_resources(cpus: int, memory_mib: int, gpus: int, gpu_name: str) -> Resources:
     """As Ray fills them in on AWS."""
     resources: Resources = {"CPU": cpus, "memory": int(memory_mib * 2**20 * (1 - OBJECT_STORE_SHARE))}
     return resources | ({"GPU": gpus, f"accelerator_type:{gpu_name}": 1} if gpus else {})
@@ -110,6 +110,9 @@ class Cloud(Provider):
     @abstractmethod
     def _machine_type(self, node_config: NodeConfig) -> str: ...
 
+    @abstractmethod
+    async def _resources(self) -> dict[str, Resources]: ...
+
     def _tag_value(self, text: str) -> str:
         """How a name from the cluster file is written in a tag."""
         return text
@@ -153,6 +156,11 @@ class Cloud(Provider):
         self.listing_interval_s = min(pages * LISTING_S_PER_PAGE, MAX_LISTING_INTERVAL_S)
         self._leftovers = [machine.id for machine in machines if self._is_leftover(machine)]
         return [machine.instance for machine in machines]
+
+    async def resources(self) -> Mapping[str, Resources]:
+        found = await self._resources()
+        found.get(self.spec.head_type, {}).pop("memory", None)  # As in Ray: the head needs much of it itself.
+        return found
 
     async def reusable(self, node_type: str) -> Sequence[str]:
         if not self._caches:

@@ -49,7 +49,7 @@ class Catalog:
         self._list_prices_until = 0.0
         self._zone_of: dict[str, str] = {}
 
-    async def resources(self) -> Mapping[str, Resources]:
+    async def resources(self) -> dict[str, Resources]:
         known = {}
         for group in batches(
             sorted({each["InstanceType"] for each in self._configs.values()}), MAX_TYPES_PER_CALL

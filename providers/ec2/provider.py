@@ -57,7 +57,7 @@ class Ec2(Cloud):
         worker = self.spec.workers.get(node_type)
         return tuple(request.places(worker.node_config, self._settings)) if worker else ("",)
 
-    async def resources(self) -> Mapping[str, Resources]:
+    async def _resources(self) -> dict[str, Resources]:
         return await self._catalog.resources()
 
     async def prices(self) -> Mapping[str, float]:

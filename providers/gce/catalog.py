@@ -49,7 +49,7 @@ class Catalog:
         self._prices: dict[str, float] = {}
         self._prices_until = 0.0
 
-    async def resources(self) -> Mapping[str, Resources]:
+    async def resources(self) -> dict[str, Resources]:
         return {
             name: machine_resources(has.cpus, has.memory_mib, has.gpus.total(), _gpu_name(has.gpus))
             for name, has in (await self._hardware()).items()

@@ -53,7 +53,7 @@ class Gce(Cloud):
     def zones(self, node_type: str) -> Sequence[str]:
         return (self._zone,)
 
-    async def resources(self) -> Mapping[str, Resources]:
+    async def _resources(self) -> dict[str, Resources]:
         return await self._catalog.resources()
 
     async def prices(self) -> Mapping[str, float]:

@@ -124,7 +124,7 @@ class CloudContract(ProviderContract):
         provider.page_size = 5
         await launch(provider, count=11)
         await provider.instances()
-        assert provider.listing_interval_s == 30
+        assert provider.listing_interval_s == 45
 
     async def test_f22_calls_that_hang_end_at_a_deadline_and_hold_up_no_other(
         self, cloud, connect, monkeypatch

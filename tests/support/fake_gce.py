@@ -46,7 +46,7 @@ MACHINE_TYPES = {
         "accelerators": [{"guestAcceleratorType": "nvidia-l4", "guestAcceleratorCount": 1}],
     },
 }
-TERM = re.compile(r'\((labels\.[a-z0-9_-]+|status) (=|!=) "?([A-Za-z0-9_-]*)"?\)')
+TERM = re.compile(r'\((labels\.[a-z0-9_-]+|status) (=|!=) "?([A-Za-z0-9_-]*)"?\)|labels\.([a-z0-9_-]+):\*')
 
 
 def require(condition, message):
@@ -73,6 +73,18 @@ def check_instance(body):
     if "instanceTerminationAction" in scheduling:
         require(scheduling.get("provisioningModel") == "SPOT", "A termination action needs a Spot VM")
     return machine[2]
+
+
+def matches(machine, expression):
+    def truth(term):
+        if term[4]:
+            return str(term[4] in machine["labels"])
+        value = machine["status"] if term[1] == "status" else machine["labels"].get(term[1][len("labels.") :])
+        return str((value == term[3]) == (term[2] == "="))
+
+    logic = TERM.sub(truth, expression) or "True"
+    require(re.fullmatch(r"(True|False|AND|OR|NOT|[() ])+", logic), f"Invalid list filter {expression}")
+    return eval(logic.replace("AND", "and").replace("OR", "or").replace("NOT", "not"))
 
 
 def fingerprint(labels):
@@ -228,11 +240,7 @@ class FakeGce(FakeCloud):
     def _list(self, request):
         size, start = int(request.query.get("maxResults", 500)), int(request.query.get("pageToken", 0))
         require(size <= 500, "maxResults is too large")
-        found = list(self.machines.values())
-        for term in filter(None, request.query.get("filter", "").split(" AND ")):
-            require(match := TERM.fullmatch(term), f"Invalid list filter expression {term}")
-            key, equal, value = match[1].removeprefix("labels."), match[2] == "=", match[3]
-            found = [m for m in found if ((m if key == "status" else m["labels"]).get(key) == value) == equal]
+        found = [each for each in self.machines.values() if matches(each, request.query.get("filter", ""))]
         end = start + min(size, self.page_size)
         return {"items": found[start:end], **({"nextPageToken": str(end)} if end < len(found) else {})}
 
