@@ -42,13 +42,14 @@ class Stage(ExitStack):
         }
         self.file.write_text(yaml.safe_dump(cluster | keys))
 
-    def start(self, *args, state="state", command="run", file=None):
+    def daemon(self, *args, state="state", command="run", file=None):
         # A home of its own, so that no token of the user's is read.
         env = {**os.environ, **self.ec2.env, **self._sshd.env, "HOME": str(self.folder), **self.env}
         arguments = ("--ray-address", self.gcs.address, *args)
-        return self.enter_context(
-            Daemon(file or self.file, self.folder / state, *arguments, env=env, command=command)
-        )
+        return Daemon(file or self.file, self.folder / state, *arguments, env=env, command=command)
+
+    def start(self, *args, **options):
+        return self.enter_context(self.daemon(*args, **options))
 
     def scaling(self, *args, **options):
         daemon = self.start(*args, **options)
@@ -58,7 +59,8 @@ class Stage(ExitStack):
     def ask(self, tasks):
         """So many tasks in all. New ones get a new shape, which spares the wait for Ray's count to settle."""
         with self.gcs.lock:
-            self.gcs.disk += self.gcs.running() == self.gcs.tasks
+            if self.gcs.running() == self.gcs.tasks:
+                self.gcs.disk = self.gcs.disk % 100 + 1
             self.gcs.tasks = tasks
 
     def serve(self, tasks, timeout_s=60):

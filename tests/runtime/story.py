@@ -1,5 +1,6 @@
 """A simulated cluster's eventful hour, as a log to store, trim and restate."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 from msgspec.structs import replace
@@ -41,7 +42,8 @@ def story(seed=1):
         world.ray.submit({"CPU": 4}, count=4)
         await world.sleep(10)
 
-    world.run(script)
+    with ThreadPoolExecutor(1) as thread:  # The caller may have a loop running.
+        thread.submit(world.run, script).result()
     return [decode(encode(event)) for event in world.log.events]
 
 

@@ -6,6 +6,7 @@ import signal
 
 import pytest
 
+from tests.runtime import kills
 from tests.support.daemon import read_log
 from tests.support.nats import NatsCluster
 from tests.support.ray_cluster import wait_for
@@ -28,6 +29,15 @@ def test_f26_killed_between_the_cloud_s_launch_and_its_record(stage, tmp_path):
     assert stage.launched() == len(daemon.events(LaunchRequested)) == 1
     assert orphan not in daemon.servers()
     verify_in_fresh_process(daemon.events(), tmp_path)
+
+
+def test_a_few_random_kills_leak_and_duplicate_no_machine(stage):
+    assert kills.against_ec2(stage, kills=3, seed=1)["machines"] >= 6
+
+
+@pytest.mark.live
+def test_a_few_random_kills_on_real_ray_lose_no_task_and_add_no_raylet(tmp_path):
+    assert sum(kills.against_ray(tmp_path, waves=1, seed=1)["kills"].values()) == 3
 
 
 def test_f27_the_gcs_comes_back_with_its_workers_and_later_is_replaced(stage):
