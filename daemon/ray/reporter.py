@@ -9,12 +9,16 @@ from datetime import datetime
 from typing import Any, Final
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tidegate.daemon.ray import shapes, wire
 from tidegate.daemon.ray.gcs import Gcs, RayProblem
-from tidegate.events import Cluster, Failure, Resources, Waiting, WaitReason
+from tidegate.events import Cluster, Failure, Resources, Waiting, WaitReason, words
 
 REPORT_INTERVAL_S: Final = 1
+MAX_NOTICES: Final = 5
+"""In one report, so that a flood of shapes does not flood every driver's terminal."""
+EVERY_JOB: Final = b"\xff" * 4
 MAX_GROUP_COUNT: Final = 2**31 - 1
 MAX_AMOUNT: Final = 2**63 - 1
 
@@ -83,6 +87,23 @@ class Reporter:
         state = {"autoscaler_state_version": self._version, **_progress(standing), **_infeasible(standing)}
         await self._gcs.call(wire.REPORT_STATUS, autoscaling_state=state)
         await self._gcs.call(wire.REPORT_CONFIG, cluster_config=cluster_config(standing))
+        known = _complaints(before) if before else {}
+        news = [text for key, text in _complaints(standing).items() if key not in known]
+        for text in news[:MAX_NOTICES]:
+            with suppress(RayProblem):  # Not every version of Ray has the call.
+                notice = {"job_id": EVERY_JOB, "type": "tidegate", "error_message": text}
+                await self._gcs.call(wire.TELL_DRIVERS, job_error=notice)
+
+
+def _complaints(standing: Standing) -> dict[str, str]:
+    """Ray's own warning to drivers names no shape, and omits groups and `request_resources`."""
+    return {
+        words.bundles(replace(each.bundles, count=1)): words.plain(
+            f"tidegate can get no node for {words.bundles(each.bundles)}. {each.detail}"
+        )
+        for each in standing.waiting
+        if each.reason in INFEASIBLE
+    }
 
 
 def cluster_config(standing: Standing) -> dict[str, Any]:

@@ -46,6 +46,8 @@ MESSAGES: Final = {
     "NodeGroup": "map uint64 resources 1, uint32 min_count 2, int32 max_count 3, string name 4",
     "ClusterConfig": "map uint64 max_resources 2, repeated NodeGroup node_group_configs 3",
     "ConfigRequest": "ClusterConfig cluster_config 1",
+    "Notice": "bytes job_id 1, string type 2, string error_message 3",
+    "NoticeRequest": "Notice job_error 1",
     # Tables
     "Status": "int32 code 1",
     "ClusterIdReply": "Status status 1, bytes cluster_id 2",
@@ -151,6 +153,7 @@ GET_STATE: Final = _method(_AUTOSCALER, "GetClusterResourceState", "Empty", "Sta
 GET_STATUS: Final = _method(_AUTOSCALER, "GetClusterStatus", "Empty", "AutoscalingHolder")
 REPORT_STATUS: Final = _method(_AUTOSCALER, "ReportAutoscalingState", "AutoscalingHolder", "Empty")
 REPORT_CONFIG: Final = _method(_AUTOSCALER, "ReportClusterConfig", "ConfigRequest", "Empty")
+TELL_DRIVERS: Final = _method("ObservabilityPubSubService", "ReportJobError", "NoticeRequest", "Empty")
 DRAIN: Final = _method(_AUTOSCALER, "DrainNode", "DrainRequest", "DrainReply")
 GET_CLUSTER_ID: Final = _method("NodeInfoGcsService", "GetClusterId", "Empty", "ClusterIdReply")
 GET_JOBS: Final = _method("JobInfoGcsService", "GetAllJobInfo", "JobsRequest", "JobsReply")

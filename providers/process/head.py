@@ -38,6 +38,7 @@ class PrivateHead:
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On any system: keep to loopback.
+            "RAY_worker_niceness": "0",
             "SPT_NOENV": "1",  # Ray's workers would write their titles over the marker.
             **settings,
         }

@@ -93,12 +93,15 @@ def test_request_resources_is_a_floor_on_a_head_without_the_v2_flag(tmp_path):
         assert cluster.launched() == ["plain", "plain", "ssd"]
 
 
-def test_a_gpu_fraction_must_fit_one_device(tmp_path):
-    types = {"gpus": {"resources": {"CPU": 8, "GPU": 2}}}
+def test_gpu_fractions_share_a_device_but_do_not_span_two(tmp_path):
+    types = {name: {"resources": {"CPU": 8, "GPU": 2, name: 9}} for name in ("halves", "awkward")}
     with scaled(tmp_path, types=types) as cluster, cluster.ray.driver() as driver:
-        driver.run("refs = [hold.options(num_gpus=0.6).remote() for _ in range(2)]")
-        wait_for(lambda: driver.running() == 2)
-        assert cluster.launched() == ["gpus"]
-        driver.run("refs.append(hold.options(num_gpus=0.6).remote())")  # 0.8 is free, in two halves.
-        wait_for(lambda: driver.running() == 3)
-        assert cluster.launched() == ["gpus"] * 2
+        driver.run("""
+            refs = [hold.options(num_gpus=0.5, resources={"halves": 1}).remote() for _ in range(4)]
+            refs += [hold.options(num_gpus=0.6, resources={"awkward": 1}).remote() for _ in range(3)]
+        """)
+        # Ray itself may queue the third 0.6 behind the other two, where the sum fits.
+        wait_for(lambda: driver.running() >= 6 and len(cluster.ray.nodes()) == 3)
+        driver.release()
+        driver.run("ray.get(refs)")
+        assert cluster.launched() == ["awkward", "awkward", "halves"]

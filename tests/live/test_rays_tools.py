@@ -9,6 +9,7 @@ import pytest
 
 from tests.live.scaled import scaled
 from tests.support.ray_cluster import RayCluster, wait_for
+from tidegate.daemon.ray import wire
 
 pytestmark = pytest.mark.live
 
@@ -42,7 +43,9 @@ def test_ray_status_shows_our_pending_and_failed_nodes(cluster):
 def test_drivers_hear_of_infeasible_demand(cluster):
     with cluster.ray.driver() as driver:
         driver.run("ref = hold.options(num_gpus=16).remote()")
-        wait_for(lambda: "tasks with infeasible resource requests" in driver.output())
+        wait_for(lambda: "tidegate can get no node for 1 x {1 CPU, 16 GPU}" in driver.output())
+        (request,) = cluster.ray.call(wire.GET_STATUS).autoscaling_state.infeasible_resource_requests
+        assert dict(request.resources_bundle) == {"CPU": 1, "GPU": 16}
 
 
 def test_rays_libraries_get_the_clusters_configuration(cluster):

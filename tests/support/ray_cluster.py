@@ -68,7 +68,6 @@ class RayCluster(PrivateHead):
             "PYTHONPATH": str(HERE / "ray_site"),
             "TEST_RAY_NURSERY": str(self.directory / "nursery"),
             "GRPC_ENABLE_FORK_SUPPORT": "0",
-            "RAY_worker_niceness": "0",
             **(env or {}),
         }
 
@@ -183,7 +182,7 @@ class Driver:
         self._stderr = cluster.directory / f"driver-{token_hex(4)}.log"
         answers, theirs = os.pipe()
         self._answers = os.fdopen(answers)
-        script = [sys.executable, "-P", HERE / "ray_driver.py"]
+        script = [sys.executable, "-Pu", HERE / "ray_driver.py"]
         with self._stderr.open("w") as stderr:
             self._process = subprocess.Popen(
                 [*script, str(theirs), self._marks, json.dumps(init_options)],
