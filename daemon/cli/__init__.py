@@ -41,6 +41,8 @@ def _top(
 
 
 def main() -> None:
+    # nats-py would import it for WebSockets, which we do not use, at a cost of 0.2 s and 10 MB.
+    sys.modules.setdefault("aiohttp", None)  # type: ignore[arg-type]
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback()(_top)
     for name in [name for name in sys.argv[1:2] if name in COMMANDS] or COMMANDS:
