@@ -7,6 +7,7 @@ import string
 from importlib.metadata import version
 from typing import Final
 
+from tidegate.daemon.core.planner import solver_version
 from tidegate.daemon.ray.claim import Claim
 from tidegate.daemon.ray.drainer import Drainer
 from tidegate.daemon.ray.gcs import Gcs, RayProblem
@@ -59,7 +60,7 @@ class Term:
             epoch=new_epoch(),
             format=FORMAT,
             version=version("tidegate"),
-            solver=f"highs {version('highspy')}",
+            solver=solver_version(),
             shadow=claim is None,
         )
         self._decider = Decider(projector, started)
