@@ -130,7 +130,7 @@ class Catalog:
 
 
 def resources_of(described: Reply) -> Resources:
-    gpu = next(iter(described.get("GpuInfo", {}).get("Gpus", [])), {})
+    gpu: Reply = next(iter(described.get("GpuInfo", {}).get("Gpus", [])), {})
     cpus, memory_mib = described["VCpuInfo"]["DefaultVCpus"], described["MemoryInfo"]["SizeInMiB"]
     resources = machine_resources(cpus, memory_mib, gpu.get("Count", 0), gpu.get("Name", ""))
     if cores := NEURON_CORES.get(described["InstanceType"]):

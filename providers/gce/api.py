@@ -1,21 +1,21 @@
 """Calls to Google Cloud: one try each, paced, with classified failures."""
 
-import json
-import os
 import threading
 from collections.abc import Callable
-from typing import Any, Final, TypeVar
+from typing import TYPE_CHECKING, Any, Final, TypeVar
 
 from tidegate.events import FailureKind
 from tidegate.providers.base import ProviderError
-from tidegate.providers.calls import CALLS_AT_ONCE, READ_TIMEOUT_S, Calls, Rate
-from tidegate.providers.gce.request import Settings, conformed
+from tidegate.providers.calls import Calls, Rate
+from tidegate.providers.gce.request import Settings
+
+if TYPE_CHECKING:
+    from tidegate.providers.gce.sdk import Session
 
 T = TypeVar("T")
 
 RATE: Final = Rate(burst=500, per_s=15)
 """For each method. In any minute this stays below 1,500 calls, a project's smallest usual quota."""
-SCOPES: Final = ["https://www.googleapis.com/auth/cloud-platform"]
 
 KINDS: Final[dict[FailureKind, str]] = {
     "no_capacity": """ZONE_RESOURCE_POOL_EXHAUSTED ZONE_RESOURCE_POOL_EXHAUSTED_WITH_DETAILS
@@ -52,100 +52,28 @@ def failure_of(operation: Any) -> ProviderError | None:
 
 
 class Google:
-    """Methods take the fields of their request, less the project and the zone."""
-
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._calls = Calls(classify, RATE, {})
-        self._clients: dict[str, Any] = {}
-        self._identity: tuple[Any, str] | None = None
-        self._building = threading.RLock()
+        self._session: Session | None = None
+        self._signing_in = threading.Lock()
 
     async def call(self, client: str, method: str, /, **fields: Any) -> Any:
-        def send() -> Any:
-            request = {"project": self._sign_in()[1], "zone": self._settings.availability_zone, **fields}
-            return getattr(self._client(client), method)(request, retry=None, timeout=READ_TIMEOUT_S)
-
-        return await self._calls.make(f"{client}.{method}", send)
+        """`fields` are those of the method's request, less the project and the zone."""
+        action = f"{client}.{method}"
+        return await self._calls.make(action, lambda: self._signed_in().compute(client, method, fields))
 
     async def parse(self, body: dict[str, Any]) -> Any:
         """An `Instance` message. An unknown key is named, since the library could only drop it."""
-
-        def parse() -> Any:
-            from google.protobuf.json_format import ParseDict, ParseError
-
-            message = self._library().Instance
-            try:
-                return message.wrap(ParseDict(conformed(body, message.pb().DESCRIPTOR), message.pb()()))
-            except ParseError as error:
-                text = f"node_config: {str(error).splitlines()[0]}"
-                raise ProviderError("bad_config", "InvalidNodeConfig", text) from None
-
-        return await self._calls.make("parse", parse)
+        return await self._calls.make("parse", lambda: self._signed_in().parse(body))
 
     async def billing(self, path: str, read: Callable[[Any], T], /, **query: Any) -> T:
-        """What `read` makes of a page of the Cloud Billing API, whose own library is not worth its size."""
+        """What `read` makes of a page. Pages are large, so it runs in the call's thread."""
+        return await self._calls.make("billing", lambda: read(self._signed_in().billing(path, query)))
 
-        def fetch() -> T:
-            from google.api_core.exceptions import from_http_response
-            from google.auth.transport.requests import AuthorizedSession
+    def _signed_in(self) -> "Session":
+        from tidegate.providers.gce.sdk import Session
 
-            root = _endpoint("CLOUDBILLING") or "https://cloudbilling.googleapis.com"
-            with AuthorizedSession(self._sign_in()[0]) as session:  # type: ignore[no-untyped-call]
-                reply = session.get(f"{root}/v1/{path}", params=query, timeout=READ_TIMEOUT_S)
-            if not reply.ok:
-                raise from_http_response(reply)  # type: ignore[no-untyped-call]
-            return read(reply.json())
-
-        return await self._calls.make("billing", fetch)
-
-    def _library(self) -> Any:
-        with self._building:
-            from google.cloud import compute_v1
-
-            return compute_v1
-
-    def _client(self, name: str) -> Any:
-        with self._building:
-            if name not in self._clients:
-                from requests.adapters import HTTPAdapter
-
-                kind = getattr(self._library(), f"{name}Client")
-                options = {"api_endpoint": _endpoint("COMPUTE")}
-                self._clients[name] = client = kind(credentials=self._sign_in()[0], client_options=options)
-                client.transport._session.mount("https://", HTTPAdapter(pool_maxsize=CALLS_AT_ONCE))
-            return self._clients[name]
-
-    def _sign_in(self) -> tuple[Any, str]:
-        with self._building:
-            if self._identity is None:
-                credentials, project = _credentials(self._settings)
-                if not (project := self._settings.project_id or project):
-                    raise ProviderError("bad_config", "NoProject", "provider.project_id is not set")
-                self._identity = credentials, project
-            return self._identity
-
-
-def _credentials(settings: Settings) -> tuple[Any, str | None]:
-    import google.auth
-    from google.oauth2 import credentials, service_account
-
-    given = settings.gcp_credentials
-    if given is None:
-        return google.auth.default(SCOPES)
-    if given.type == "credentials_token":
-        return credentials.Credentials(given.credentials), None  # type: ignore[no-untyped-call]
-    try:
-        key = json.loads(given.credentials)
-        account = service_account.Credentials.from_service_account_info(key, scopes=SCOPES)  # type: ignore[no-untyped-call]
-    except (ValueError, AttributeError):
-        raise ProviderError(
-            "auth", "BadKey", "provider.gcp_credentials holds no service account key"
-        ) from None
-    return account, account.project_id
-
-
-def _endpoint(api: str) -> str | None:
-    """The variable that gcloud reads, as for Private Service Connect. Only its scheme and host count."""
-    url = os.environ.get(f"CLOUDSDK_API_ENDPOINT_OVERRIDES_{api}")
-    return "/".join(url.split("/")[:3]) if url else None
+        with self._signing_in:
+            self._session = self._session or Session(self._settings)
+            return self._session

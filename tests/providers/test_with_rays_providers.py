@@ -97,11 +97,11 @@ async def test_rays_gcp_provider_and_ours_list_each_others_workers(gce, tmp_path
 
 def example(name):
     config = yaml.safe_load((REPO / "deploy" / "examples" / name).read_text())
-    return prepare_config(config | {"file_mounts": {}})
+    validate_config(config := prepare_config(config | {"file_mounts": {}}))
+    return config
 
 
 async def launches_every_worker_type(config, cloud, directory):
-    validate_config(config)
     (file := directory / "ray_bootstrap_config.yaml").write_text(json.dumps(config))
     provider = provider_of(file)
     workers = config["available_node_types"].keys() - {"head"}
