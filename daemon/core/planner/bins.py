@@ -28,7 +28,8 @@ class Bin(Struct, frozen=True, eq=False, gc=False):
     takes: int
     """The items that fit and may go there, as a sieve's bits."""
     weight: int = 0
-    price: int = 0
+    uses: tuple[int, ...] = ()
+    """What one takes of each of the budget's caps."""
     group: int = 1
 
 
@@ -43,21 +44,20 @@ class Lot(NamedTuple):
 class Budget(Struct):
     """What is left of the limits. A group's first node is charged for all of it."""
 
-    nodes: int
-    price: int | None
+    caps: tuple[int, ...]
+    """On the sum over all types. The first is on the number of nodes."""
     used: dict[Bin, int] = {}
     weight: int = 0
 
     def allows(self, bin: Bin) -> int:
         """How many more of the bin may be taken."""
         used = self.used.get(bin, 0)
-        if not bin.weight:
-            return bin.limit - used
         paid = -used % bin.group
-        most = min(bin.limit - used - paid, self.nodes)
-        if self.price is not None and bin.price:
-            most = min(most, self.price // bin.price)
-        return paid + max(0, most - most % bin.group)
+        most = bin.limit - used - paid
+        for cap, each in zip(self.caps, bin.uses, strict=False):
+            if cap < most * each:
+                most = cap // each
+        return paid + most - most % bin.group
 
     def spend(self, bin: Bin, copies: int) -> None:
         """A negative number gives bins back."""
@@ -65,13 +65,11 @@ class Budget(Struct):
         self.used[bin] = used + copies
         if bin.weight:
             nodes = copies + -(used + copies) % bin.group - -used % bin.group
-            self.nodes -= nodes
             self.weight += nodes * bin.weight
-            if self.price is not None:
-                self.price -= nodes * bin.price
+            self.caps = tuple([cap - nodes * each for cap, each in zip(self.caps, bin.uses, strict=True)])
 
     def after(self, lots: Iterable[Lot]) -> "Budget":
-        budget = Budget(self.nodes, self.price, dict(self.used), self.weight)
+        budget = Budget(self.caps, dict(self.used), self.weight)
         for lot in lots:
             budget.spend(lot.bin, lot.copies)
         return budget

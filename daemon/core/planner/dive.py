@@ -1,4 +1,4 @@
-"""Packs many items: finds good loads by column generation, then commits to them a few at a time."""
+"""Packs many items: finds good loads by column generation, and commits to them a few at a time."""
 
 from collections.abc import Sequence
 from typing import Final
@@ -7,21 +7,32 @@ import numpy as np
 
 from tidegate.daemon.core.planner.bins import Bin, Budget, Lot
 from tidegate.daemon.core.planner.items import Demand
-from tidegate.daemon.core.planner.knapsack import Floats, Indexes, Table
+from tidegate.daemon.core.planner.knapsack import Floats, Indexes, Table, worth
 from tidegate.daemon.core.planner.program import Program, Solution
+from tidegate.daemon.core.planner.proposals import Proposer
 from tidegate.daemon.core.planner.sieve import Sieve
 
-import os
+LARGE: Final = 1_000
+"""From so many bundles up, a plan is worth more effort."""
+FIRST_ROUNDS: Final = {False: 4, True: 24}
+LATER_ROUNDS: Final = {False: 1, True: 2}
+NEW_LOADS: Final = 24
+VARIED_LOADS: Final = 96
+COMMITTED_SHARE: Final = 0.4
+LEAST_USE: Final = 0.3
+FEE_GROWTH: Final = 1.15
+POOLED_STEPS: Final = 15
+FEW_BUNDLES: Final = 20
 
-P = lambda n, d: type(d)(os.environ.get(n, d))
-TRIES: Final = P("TRIES", 48)
-WARM = P("WARM", 8)
-NOISE = P("NOISE", 0.1)
-SMOOTH = P("SMOOTH", 0.5)
-SHARE = P("SHARE", 0.25)
-BETWEEN = P("BETWEEN", 1)
+FEW_ITEMS: Final = 14
+SKIMMED_LOADS: Final = 112
+CARRIED_LOADS: Final = 24
+SKIMMED_SHARE: Final = 0.2
+SKIMMED_SPREAD: Final = 0.05
+
 MAX_ROOMS: Final = 48
-BATCH: Final = 256
+"""So many kinds of existing room have rows in the program. Any others are filled by value."""
+ROOMS_AT_ONCE: Final = 256
 EPSILON: Final = 1e-6
 
 
@@ -34,137 +45,142 @@ class Dive:
         self._planned = len(bins) - max(0, len(rooms) - MAX_ROOMS)
         self._table = Table(self._items, [sieve.bit[item].bit_length() - 1 for item in demand], self._bins)
         self._left = np.array(list(demand.values()), float)
-        self._program = Program(len(demand), self._bins[: self._planned])
+        self._program = Program(self._table, self._bins[: self._planned], len(budget.caps))
+        self._proposer = Proposer(self._table, self._left, self._program.sizes)
         self._lots: list[Lot] = []
-        self._round = 0
-        self._merit = np.full(self._planned, np.inf)
-        self._sizes = self._size_values()
-        self._values = self._sizes
+        self._turn = 0
 
     def run(self) -> list[Lot]:
-        program = self._program
+        program, large = self._program, bool(self._left.sum() >= LARGE)
         program.restrict(self._left, self._budget)
-        self._seed()
-        large = self._left.sum() >= 1000
-        solution = self._improve(WARM * (3 if large else 1))
         if self._planned < len(self._bins):
-            self._fill_rooms()
-            program.restrict(self._left, self._budget)
-            solution = self._improve(WARM)
-        while self._left.any() and self._commit(solution) and self._left.any():
-            program.restrict(self._left, self._budget)
-            solution = self._improve(BETWEEN + large)
+            self._fill_rooms(np.minimum(program.solve().values, program.sizes * 2))
+        if not large:
+            self._skim()
+        self._add_single_items()
+        rounds, steps = FIRST_ROUNDS[large], 0
+        while self._left.any():
+            if steps >= POOLED_STEPS or self._left.sum() < FEW_BUNDLES:
+                program.close_pools()
+            solution = self._improve(rounds)
+            if self._commit(solution):
+                program.restrict(self._left, self._budget)
+                program.raise_fees(FEE_GROWTH)
+            elif (solution.pooled > EPSILON).any():
+                program.raise_fees(2)
+            else:
+                break
+            rounds, steps = LATER_ROUNDS[large], steps + 1
         return self._lots
 
-    def _size_values(self) -> Floats:
-        """A first guess at each item's value: its mean share of the bin where that costs least."""
-        table = self._table
-        shares = np.zeros(table.most.shape)
-        for need, room in zip(table.need, table.room, strict=True):
-            shares += need / np.maximum(room, 1)[:, None] / len(table.need)
-        shares = shares * 0.9 + 0.1 / np.maximum(table.most, 1)
-        costs = np.full(len(self._bins), self._program.costs.max() + 1)
-        costs[: self._planned] = np.where(self._program.costs > 0, self._program.costs, costs[0])
-        return np.where(table.most > 0, shares * costs[:, None], costs[-1] + 1e6).min(axis=0)
+    def _fill_rooms(self, values: Floats) -> None:
+        """Fill the rooms that the program has no rows for, tightest first."""
+        waiting = list(range(len(self._bins) - 1, self._planned - 1, -1))
+        while waiting and self._left.any():
+            batch, waiting = np.array(waiting[:ROOMS_AT_ONCE]), waiting[ROOMS_AT_ONCE:]
+            loads = self._proposer.completed(batch, np.zeros((len(batch), len(values))), values)
+            again = []
+            for row in np.flatnonzero(loads.any(axis=1)).tolist():
+                bin = self._bins[batch[row]]
+                self._take(batch[row], loads[row], bin.limit)
+                if self._budget.allows(bin):
+                    again.append(batch[row])
+            waiting = again + waiting
+        self._program.restrict(self._left, self._budget)
 
-    def _seed(self) -> None:
-        """Start with each item alone on the bin where that is cheapest."""
-        most = np.minimum(self._table.most[: self._planned], self._left)
-        costs = np.where(self._program.costs > 0, self._program.costs, 1e12)
-        bins = (most / costs[:, None]).argmax(axis=0)
-        loads = np.diag(most[bins, np.arange(len(bins))])
-        useful = loads.any(axis=1)
-        self._program.add(bins[useful], loads[useful])
-        self._price(None)
+    def _skim(self) -> None:
+        """With many items and few of each, no load is used often: take the best by the pools' values."""
+        bins, loads, quota = np.zeros(0, np.intp), np.zeros((0, len(self._items))), 0.0
+        while np.count_nonzero(self._left) > FEW_ITEMS:
+            _, pooled, values, tolls = self._program.solve()
+            if not len(used := np.flatnonzero(pooled > EPSILON)):
+                return
+            new = np.resize(used, SKIMMED_LOADS)
+            bins = np.concatenate([bins, new])
+            starts = np.vstack([np.minimum(loads, self._left), self._proposer.beginnings(new, values)])
+            loads = self._proposer.completed(bins, starts, values)
+            worths = worth(loads, values)
+            merits = worths / np.maximum(tolls[bins], EPSILON)
+            quota = quota or float(worth(self._left[None], values)[0]) * SKIMMED_SHARE
+            order, taken = np.argsort(-merits, kind="stable"), 0.0
+            good = order[(merits[order] >= merits.max() - SKIMMED_SPREAD) & (worths[order] > 0)]
+            while len(good) and taken < quota:
+                best, copies = good[0], int((quota - taken) / worths[good[0]] / 3) + 1
+                taken += worths[best] * self._take(bins[best], loads[best], copies)
+                good = good[1:][(loads[good[1:]] <= self._left).all(axis=1)]
+            self._program.restrict(self._left, self._budget)
+            if not taken:
+                return
+            bins, loads = bins[order[:CARRIED_LOADS]], loads[order[:CARRIED_LOADS]]
+
+    def _add_single_items(self) -> None:
+        """Each item alone on the bin where that is cheapest."""
+        most, costs = np.minimum(self._table.most[: self._planned], self._left), self._program.costs
+        bins = (most / np.where(costs > 0, costs, 1e12)[:, None]).argmax(axis=0)
+        self._program.add(bins, np.diag(most[bins, np.arange(len(bins))]))
 
     def _improve(self, rounds: int) -> Solution:
         solution = self._program.solve()
         for _ in range(rounds):
-            self._values = self._values * SMOOTH + solution.values * (1 - SMOOTH)
-            if not self._price(solution):
-                self._values = solution.values
-                if not self._price(solution):
-                    break
+            if not (self._add_better_loads(solution) or self._add_better_loads(solution)):
+                break
             solution = self._program.solve()
         return solution
 
-    def _price(self, solution: Solution | None) -> int:
-        if not self._left.any():
-            return 0
-        self._round += 1
-        usable = np.array([self._budget.allows(bin) > 0 for bin in self._bins[: self._planned]])
-        usable &= (self._table.most[: self._planned] * self._left).any(axis=1)
-        order = np.argsort(-self._merit, kind="stable")
-        order = order[usable[order]]
-        if not len(order):
-            return 0
-        tolls = np.maximum(self._program.costs if solution is None else solution.tolls, EPSILON)
-        if len(order) <= TRIES // 2 or solution is None:
-            bins = np.resize(order, max(TRIES, len(order)))
-        else:
-            best, rest = order[: TRIES // 4], order[TRIES // 4 :]
-            others = np.roll(np.sort(rest), -self._round * (TRIES // 2))[: TRIES // 2]
-            bins = np.concatenate([best, others, best])
-        loads = self._fill(bins)
-        self._merit[bins] = 0
-        np.maximum.at(self._merit, bins, _worth(loads, self._values) / tolls[bins])
-        good = loads.any(axis=1)
-        if solution is not None:
-            good &= _worth(loads, solution.values) > tolls[bins] * (1 + EPSILON)
-        return self._program.add(bins[good], loads[good])
+    def _add_better_loads(self, solution: Solution) -> int:
+        program, proposer, values = self._program, self._proposer, solution.values
+        self._turn += 1
+        in_use = np.flatnonzero(solution.copies > EPSILON)
+        new = self._promising(solution, program.bin_of[in_use])
+        old = np.resize(np.roll(in_use, self._turn * VARIED_LOADS), min(VARIED_LOADS, 6 * len(in_use)))
+        bins = np.concatenate([new, program.bin_of[old]])
+        starts = np.vstack([proposer.beginnings(new, values), proposer.thinned(program.loads[old])])
+        loads = proposer.completed(bins, starts, values)
+        better = worth(loads, values) > solution.tolls[bins] * (1 + EPSILON) + EPSILON
+        return program.add(bins[better], loads[better])
 
-    def _fill(self, bins: Indexes, noise: float = NOISE) -> Floats:
-        rows, items = np.arange(len(bins)), np.arange(len(self._items))
-        # Differences between rows that look random, and are not.
-        mixed = (rows[:, None] * 7919 + items * 104_729 + self._round * 1_299_709) % 65_521
-        jitter = mixed * mixed % 1009 / 1009 * (noise * (rows % 4))[:, None]
-        values = (self._values + self._sizes * 1e-3) * (1 + jitter)
-        return self._table.fill(bins, values, self._left, np.array([0.9, 0.5, 0.75])[rows % 3])
-
-    def _fill_rooms(self) -> None:
-        """Fill the rooms that the program has no rows for, tightest first."""
-        waiting = list(range(len(self._bins) - 1, self._planned - 1, -1))
-        while waiting and self._left.any():
-            batch, waiting = waiting[:BATCH], waiting[BATCH:]
-            loads = self._fill(np.array(batch), 0.02)
-            again = [
-                index
-                for index, load in zip(batch, loads, strict=True)
-                if load.any()
-                and (
-                    not self._take(index, load, self._bins[index].limit)
-                    or self._budget.allows(self._bins[index])
-                )
-            ]
-            waiting = again + waiting
+    def _promising(self, solution: Solution, in_use: Indexes) -> Indexes:
+        """Bins for new loads: those in use, those on which some item is worth most, and others in turn."""
+        most = np.minimum(self._table.most[: self._planned], self._left)
+        usable = most.any(axis=1) & np.array(
+            [self._budget.allows(b) > 0 for b in self._bins[: self._planned]]
+        )
+        used = solution.pooled > EPSILON
+        used[in_use] = True
+        others = np.flatnonzero(usable & ~used)
+        promise = np.minimum(
+            worth(most[others], solution.values),
+            (solution.values * (most[others] > 0) / (self._table.largest_share[others] + 1e-9)).max(axis=1),
+        ) / np.maximum(solution.tolls[others], EPSILON)
+        likely = others[np.argsort(-promise, kind="stable")[: NEW_LOADS // 3]]
+        in_turn = np.roll(others, self._turn * (NEW_LOADS // 3))[: NEW_LOADS // 3]
+        bins = np.concatenate([np.flatnonzero(usable & used), likely, in_turn])
+        return np.resize(bins, max(NEW_LOADS, len(bins))) if len(bins) else bins
 
     def _commit(self, solution: Solution) -> bool:
-        """Take the loads that the solution uses whole or, if there are none, those that it uses most."""
+        """Take the loads that the solution uses whole, then some of those that it uses most of."""
         program, copies = self._program, solution.copies
-        order = [c for c in np.argsort(-copies, kind="stable").tolist() if copies[c] > EPSILON]
-        taken = sum(
-            self._take(program.bin_of[c], program.loads[c], int(copies[c] + EPSILON))
-            for c in order
-            if copies[c] > 1 - EPSILON
-        )
-        wanted = max(1, int(sum(copies[order].tolist()) * SHARE))
+        order = np.argsort(-copies, kind="stable")[: np.count_nonzero(copies > EPSILON)].tolist()
+        taken = 0
         for column in order:
-            if taken >= wanted:
-                break
-            if not taken or copies[column] % 1 > 0.3:
+            if whole := int(copies[column] + EPSILON):
+                taken += self._take(program.bin_of[column], program.loads[column], whole)
+        wanted = max(1, int(sum(copies[order].tolist()) * COMMITTED_SHARE))
+        for column in order:
+            if taken < wanted and (not taken or (copies[column] + EPSILON) % 1 > LEAST_USE):
                 taken += self._take(program.bin_of[column], program.loads[column], 1)
         return taken > 0
 
     def _take(self, index: int, load: Floats, most: int) -> int:
+        """Commit to the load as often as the demand and the limits allow, up to `most`."""
         bin, held = self._bins[index], np.flatnonzero(load)
-        copies = min(most, self._budget.allows(bin), int((self._left[held] // load[held]).min()))
+        copies = (
+            min(most, self._budget.allows(bin), int((self._left[held] // load[held]).min()))
+            if len(held)
+            else 0
+        )
         if copies:
             self._left -= load * copies
             self._budget.spend(bin, copies)
             self._lots.append(Lot(bin, tuple((self._items[i], int(load[i])) for i in held.tolist()), copies))
         return copies
-
-
-def _worth(loads: Floats, values: Floats) -> Floats:
-    """Summed strictly from left to right."""
-    return (loads * values).cumsum(axis=1)[:, -1]

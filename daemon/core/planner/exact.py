@@ -49,13 +49,13 @@ class Search:
         self._scarce = [
             bin for bin, _ in bins if bin.limit - budget.used.get(bin, 0) < bundles or bin.group > 1
         ]
-        self._count_nodes = budget.nodes < bundles * max((bin.group for bin, _ in bins), default=1)
+        self._count_nodes = budget.caps[0] < bundles * max((bin.group for bin, _ in bins), default=1)
         fills: list[tuple[Bin, Counts]] = []
         settled: set[Counts] = set()
         for bin, most in sorted(bins, key=lambda each: each[0].weight):
             found = [fill for fill in self._fills(bin.room, most, ()) if fill not in settled]
             fills += [(bin, fill) for fill in found]
-            if bin not in self._scarce and budget.price is None:
+            if bin not in self._scarce and len(budget.caps) == 1:
                 settled.update(found)
         self._appraise(fills)
         fills.sort(key=lambda each: each[0].weight // self._worth(each[1]))
@@ -112,7 +112,7 @@ class Search:
             ]
             return
         used = [budget.used.get(bin, 0) for bin in self._scarce]
-        state = left, self._count_nodes and budget.nodes, budget.price, *used
+        state = left, budget.caps[0 if self._count_nodes else 1 :], *used
         if self._seen.get(state, weight + 1) <= weight:
             return
         self._seen[state] = weight

@@ -1,7 +1,7 @@
 """Fills many bins at once with the items worth most, in arrays.
 
 Amounts are whole numbers held in floats, and only operations that round alike on every processor
-are used: no matrix products, and no sums whose order could matter.
+are used: there is no sum whose order could matter.
 """
 
 from collections import Counter
@@ -57,48 +57,59 @@ class Table:
             np.minimum(self.most, np.floor((room[:, None] + 0.5) * _inverse(need)), out=self.most)
             if name in DEVICES and (any(a % UNIT for a in amounts) or any(b.room.rests for b in bins)):
                 shared = _shared(name, amounts, [bin.room for bin in bins])
-                np.minimum(self.most, _on_devices(shared.devices, shared.piece, shared.pieces), out=self.most)
+                np.minimum(self.most, _on_devices(*shared), out=self.most)
                 self._shared.append(shared)
             if users > 1:
                 needs.append(need)
                 rooms.append(room)
         self.need: Floats = np.array(needs).reshape(-1, len(items))
         self.room: Floats = np.array(rooms).reshape(-1, len(bins))
+        shares = self.need[:, None, :] / np.maximum(self.room, 1)[:, :, None]
+        self.largest_share: Floats = shares.max(axis=0, initial=0)
 
-    def fill(self, bins: Indexes, values: Floats, left: Floats, hope: Floats) -> Floats:
-        """A load for each of `bins`, which may repeat, each under its own row of `values`.
+    def fill(self, bins: Indexes, start: Floats, left: Floats, values: Floats, hope: Floats) -> Floats:
+        """Fill up a load on each of `bins`, which may repeat, each under its own row of `values`.
 
         Each step picks the item that would be worth most if it alone filled the rest of the bin, and
         takes half of what fits, so that the next step can restore the balance between resources.
         `hope` is how far each row trusts that room too small for one more will be filled by others.
         """
         live = np.flatnonzero(left)
-        need, values = self.need[:, live], values[:, live]
+        need, values, hope = self.need[:, live], values[:, live], hope[:, None]
         inverse = _inverse(need)
-        room = self.room[:, bins] + 0.5
-        start = np.minimum(self.most[bins][:, live], left[live])
-        most, rows = start.copy(), np.arange(len(bins))
+        room = self.room[:, bins] + 0.5 - np.einsum("ri,bi->rb", self.need, start)
+        most = np.minimum(self.most[bins][:, live], left[live]) - start[:, live]
         shared = [_Shared(s.piece[live], s.pieces[live], s.devices[bins]) for s in self._shared]
-        hope = hope[:, None]
-        while True:
-            span = np.full(most.shape, PLENTY)
-            for resource in range(len(need)):
+        loads = start.copy()
+        for each in shared:
+            failed = _put_all(each, start[:, live])
+            loads[failed], most[failed] = 0, 0
+        active = rows = np.arange(len(bins))
+        while len(active):
+            span = room[0, :, None] * inverse[0] if len(need) else np.full(most.shape, PLENTY)
+            for resource in range(1, len(need)):
                 np.minimum(span, room[resource, :, None] * inverse[resource], out=span)
             whole = np.floor(span)
             for each in shared:
-                np.minimum(whole, _on_devices(each.devices, each.piece, each.pieces), out=whole)
+                np.minimum(whole, _on_devices(*each), out=whole)
             fits = np.minimum(whole, most)
             picks = ((whole + (span - whole) * hope) * values * (fits > 0)).argmax(axis=1)
-            counts = np.ceil(fits[rows, picks] * 0.5)
-            if not counts.any():
-                break
+            counts = np.minimum(fits[rows, picks], np.ceil(whole[rows, picks] * 0.5))
+            loads[active, live[picks]] += counts
             most[rows, picks] -= counts
             room -= need[:, picks] * counts
             for each in shared:
                 _put(each.devices, each.piece[picks], each.pieces[picks] * counts)
-        loads = np.zeros((len(bins), len(left)))
-        loads[:, live] = start - most
+            if len(going := np.flatnonzero(counts)) <= len(active) * 0.7:
+                active, most, values, hope = active[going], most[going], values[going], hope[going]
+                shared = [each._replace(devices=each.devices[going]) for each in shared]
+                room, rows = room[:, going], rows[: len(going)]
         return loads
+
+
+def worth(loads: Floats, values: Floats) -> Floats:
+    """Of each load, summed strictly from left to right."""
+    return (loads * values).cumsum(axis=1)[:, -1]
 
 
 def _inverse(need: Floats) -> Floats:
@@ -116,10 +127,23 @@ def _shared(name: str, amounts: list[int], rooms: list[Room]) -> _Shared:
     return _Shared(piece, np.array(amounts, float) / piece, devices)
 
 
-def _on_devices(devices: Floats, piece: Floats, pieces: Floats) -> Floats:
+def _on_devices(piece: Floats, pieces: Floats, devices: Floats) -> Floats:
     """How many of each item fit each row of devices."""
     total = np.floor(devices.T[:, :, None] / piece).sum(axis=0)
-    return np.floor((total + 0.5) * _inverse(pieces))
+    fits: Floats = np.floor((total + 0.5) * _inverse(pieces))
+    return fits
+
+
+def _put_all(shared: _Shared, loads: Floats) -> NDArray[np.bool_]:
+    """Put a load on each row of devices, largest pieces first. Returns the rows where that fails."""
+    order, rows = np.argsort(-shared.piece, kind="stable"), np.arange(len(loads))
+    pieces, piece = (loads * shared.pieces)[:, order], shared.piece[order]
+    expected = shared.devices.sum(axis=1) - worth(pieces, piece)
+    while pieces.any():
+        first = (pieces > 0).argmax(axis=1)
+        _put(shared.devices, piece[first], pieces[rows, first])
+        pieces[rows, first] = 0
+    return np.not_equal(shared.devices.sum(axis=1), expected)
 
 
 def _put(devices: Floats, piece: Floats, count: Floats) -> None:

@@ -6,16 +6,19 @@ from operator import ge
 from typing import Final
 
 from tidegate.daemon.core.planner import exact, one_shape
-from tidegate.daemon.core.planner.bins import UNSERVED, Bin, Budget, Lot, unserved, weigh
+from tidegate.daemon.core.planner.bins import Bin, Budget, Lot, unserved, weigh
 from tidegate.daemon.core.planner.items import Demand
 from tidegate.daemon.core.planner.sieve import Sieve
 from tidegate.daemon.core.shapes import UNIT, Amounts, add
 
 TINY: Final = 64
 """A demand with at most so many subsets is searched without help."""
-SMALL: Final = 2000
-"""So many subsets are searched to improve on the linear program."""
-SEARCH_STEPS: Final = 12_000
+SMALL: Final = 2_000
+"""With so many, it is searched to improve on the linear program."""
+TAIL: Final = 300
+"""Of a larger demand, only a part with so many is."""
+SEARCH_STEPS: Final = 15_000
+TAIL_STEPS: Final = 3_000
 
 
 def pack(demand: Demand, bins: Sequence[Bin], budget: Budget, sieve: Sieve) -> list[Lot]:
@@ -23,23 +26,40 @@ def pack(demand: Demand, bins: Sequence[Bin], budget: Budget, sieve: Sieve) -> l
     if len(demand) == 1 and all(bin.weight for bin in bins):
         [(item, count)] = demand.items()
         lots = one_shape.cover(item, count, bins, budget)
-        spent = budget.after(lots)
-        if spent.nodes >= 0 and (spent.price or 0) >= 0:
+        if min(budget.after(lots).caps) >= 0:
             return lots
-    bins = _worthwhile(demand, bins, budget, sieve)
-    if not bins:
+    if not (bins := _worthwhile(demand, bins, budget, sieve)):
         return []
-    if _subsets(demand) <= TINY:
-        lots, proven = _search(demand, [], bins, budget, sieve)
+    if _within(demand, TINY):
+        lots, proven = _search(demand, [], bins, budget, sieve, SEARCH_STEPS)
         if proven:
             return lots
-    from tidegate.daemon.core.planner.dive import Dive
+    from tidegate.daemon.core.planner.dive import Dive  # It loads NumPy and HiGHS.
 
-    return _mend_tail(demand, Dive(demand, bins, budget, sieve).run(), bins, budget, sieve)
+    lots = _completed(demand, Dive(demand, bins, budget, sieve).run(), bins, budget, sieve)
+    if _within(demand, SMALL):
+        return _search(demand, lots, bins, budget, sieve, SEARCH_STEPS)[0]
+    return _mend_tail(demand, lots, bins, budget, sieve)
 
 
-def _subsets(demand: Demand) -> int:
-    return prod(count + 1 for count in demand.values())
+def _completed(
+    demand: Demand, lots: list[Lot], bins: Sequence[Bin], budget: Budget, sieve: Sieve
+) -> list[Lot]:
+    """With nodes for whatever was left out though the limits allow them."""
+    lots, budget = list(lots), budget.after(lots)
+    for item, count in unserved(demand, lots).items():
+        fitting = [bin for bin in bins if bin.weight and bin.takes & sieve.bit[item]]
+        while count and (more := one_shape.cover(item, count, fitting, budget)):
+            for bin, load, copies in more:
+                if copies := min(copies, budget.allows(bin)):
+                    lots.append(Lot(bin, load, copies))
+                    budget.spend(bin, copies)
+                    count -= load[0][1] * copies
+    return lots
+
+
+def _within(demand: Demand, subsets: int) -> bool:
+    return sum(demand.values()) <= exact.MAX_BUNDLES and prod(n + 1 for n in demand.values()) <= subsets
 
 
 def _worthwhile(demand: Demand, bins: Sequence[Bin], budget: Budget, sieve: Sieve) -> list[Bin]:
@@ -59,22 +79,22 @@ def _worthwhile(demand: Demand, bins: Sequence[Bin], budget: Budget, sieve: Siev
             if bin.group == 1 and any(
                 all(map(ge, its_size, size))
                 and not takes & ~other.takes
-                and (budget.price is None or other.price <= bin.price)
+                and all(map(ge, bin.uses, other.uses))
                 for other, its_size in reversed(ample)
             ):
                 continue
-            if bin.group == 1 and bin.limit - budget.used.get(bin, 0) >= min(bundles, budget.nodes):
+            if bin.group == 1 and bin.limit - budget.used.get(bin, 0) >= min(bundles, budget.caps[0]):
                 ample.append((bin, size))
         kept.append(bin)
     return kept
 
 
 def _search(
-    demand: Demand, known: list[Lot], bins: Sequence[Bin], budget: Budget, sieve: Sieve
+    demand: Demand, known: list[Lot], bins: Sequence[Bin], budget: Budget, sieve: Sieve, steps: int
 ) -> tuple[list[Lot], bool]:
     """A packing no heavier than `known`, and whether it is the lightest."""
     to_beat = weigh(demand, known, budget)
-    search = exact.Search(demand, budget, to_beat, SEARCH_STEPS)
+    search = exact.Search(demand, budget, to_beat, steps)
     proven = search.run(
         [
             (bin, tuple(count if bin.takes & sieve.bit[item] else 0 for item, count in demand.items()))
@@ -96,7 +116,7 @@ def _mend_tail(
         more = dict(tail)
         for item, count in last.load:
             more[item] = more.get(item, 0) + count
-        if _subsets(more) > SMALL or sum(more.values()) > exact.MAX_BUNDLES:
+        if not _within(more, TAIL):
             break
         tail = more
         freed.append(last._replace(copies=1))
@@ -104,4 +124,7 @@ def _mend_tail(
     if not freed:
         return lots
     tail, budget = {item: tail[item] for item in demand if item in tail}, budget.after(kept)
-    return kept + _search(tail, freed[::-1], _worthwhile(tail, bins, budget, sieve), budget, sieve)[0]
+    return (
+        kept
+        + _search(tail, freed[::-1], _worthwhile(tail, bins, budget, sieve), budget, sieve, TAIL_STEPS)[0]
+    )

@@ -1,4 +1,8 @@
-"""The linear program over loads: how many nodes of each, if nodes could be bought in part."""
+"""The linear program: how many nodes with each load, if nodes could be bought in part.
+
+At first it may also pour items into a type's pooled resources, for a fee. That stands for the loads
+not yet found, and gives each item a fair value long before there are enough of them.
+"""
 
 from collections.abc import Sequence
 from typing import Final, NamedTuple
@@ -7,25 +11,33 @@ import highspy
 import numpy as np
 
 from tidegate.daemon.core.planner.bins import COST, PLACE, Bin, Budget
-from tidegate.daemon.core.planner.knapsack import Floats, Indexes
+from tidegate.daemon.core.planner.knapsack import Floats, Indexes, Table, worth
 
 OPTIONS: Final = {
     "output_flag": False,
     "presolve": "off",
     "solver": "simplex",
-    "simplex_strategy": 4,  # Primal, since new columns leave the last solution feasible.
     "simplex_scale_strategy": 0,
     "simplex_iteration_limit": 20_000,
 }
+DUAL: Final = 1
+PRIMAL: Final = 4
 MAX_COST_RATIO: Final = 1e5
 PENALTY: Final = 50
 """A bundle without a node costs as much as this many of the dearest nodes."""
 TIE: Final = 1e-5
+POOLS_PER_ITEM: Final = 10
+FEE: Final = 0.015
+FEE_PER_SHARE: Final = 0.15
+"""The larger an item is against a node, the more room is lost beside it."""
+WORTH_KEEPING: Final = 0.85
 
 
 class Solution(NamedTuple):
     copies: Floats
     """Of each load."""
+    pooled: Floats
+    """Of each bin."""
     values: Floats
     """What one more of each item would cost."""
     tolls: Floats
@@ -33,67 +45,112 @@ class Solution(NamedTuple):
 
 
 class Program:
-    """One row for each item, one for each bin's limit, and one each for the caps on nodes and price."""
+    """Rows: the items, each bin's limit, the budget's caps, and each resource of each bin's pool.
 
-    def __init__(self, items: int, bins: Sequence[Bin]) -> None:
-        self._bins = bins
-        self.loads: Floats = np.zeros((0, items))
+    Columns: an item left out, a bin bought for its pool, an item poured into a pool, and the loads.
+    """
+
+    def __init__(self, table: Table, bins: Sequence[Bin], caps: int) -> None:
+        self._bins, self._items = bins, table.most.shape[1]
+        self.loads: Floats = np.zeros((0, self._items))
         self.bin_of: Indexes = np.zeros(0, np.intp)
         self._known: set[tuple[int, bytes]] = set()
-        self._paid = np.array([bool(bin.weight) for bin in bins], float)
-        self._dearest = max(1, *(bin.price for bin in bins))
-        self._prices = np.array([bin.price / self._dearest for bin in bins])
+        uses = np.array([bin.uses or (0,) * caps for bin in bins], float)
+        self._units = np.maximum(uses.max(axis=0), 1)
+        self._limits = np.column_stack([np.eye(len(bins)), uses / self._units])
         self.costs = _costs(bins)
+        self.sizes = _sizes(table, self.costs)
+        self._last = Solution(np.zeros(0), np.zeros(len(bins)), self.sizes, self.costs)
         self._solver = highspy.Highs()  # type: ignore[no-untyped-call]
         for name, value in OPTIONS.items():
             self._solver.setOptionValue(name, value)
-        rows, none = items + len(bins) + 2, np.zeros(0, np.int32)
-        self._solver.addRows(rows, np.zeros(rows), np.zeros(rows), 0, none, none, np.zeros(0))
-        self._add_columns(np.full(items, PENALTY * max(1, self.costs.max())), np.eye(items))
+        rows, none = self._items + caps + len(bins) * (1 + len(table.need)), np.zeros(0, np.int32)
+        self._solver.addRows(rows, np.full(rows, -np.inf), np.zeros(rows), 0, none, none, np.zeros(0))
+        self._add_columns(np.full(self._items, PENALTY * max(1, self.costs.max())), np.eye(self._items))
+        self._fees = self._add_pools(table)
+        self._poured = np.arange(len(self._fees), dtype=np.int32) + self._items + len(bins)
+        self._first_load = self._items + len(bins) + len(self._fees)
+
+    def _add_pools(self, table: Table) -> Floats:
+        count, resources = len(self._bins), len(table.need)
+        supply = -np.repeat(np.eye(count), resources, axis=1)
+        self._add_columns(self.costs, np.column_stack([np.zeros((count, self._items)), self._limits, supply]))
+        largest, most = table.largest_share[:count], table.most[:count]
+        poolable = (most > 0) & (largest * (most + 1) > 1)
+        alone = np.where(poolable, largest * self.costs[:, None], np.inf)
+        ranks = alone.argsort(axis=0, kind="stable").argsort(axis=0)
+        bins, items = np.nonzero(poolable & (ranks < POOLS_PER_ITEM + np.count_nonzero(self.costs == 0)))
+        first_row = self._items + self._limits.shape[1]
+        rows = np.column_stack([items, first_row + bins[:, None] * resources + np.arange(resources)])
+        shares = table.need[:, items] / np.maximum(table.room[:, bins], 1)
+        fees: Floats = self.sizes[items] * (FEE + FEE_PER_SHARE * largest[bins, items])
+        entries = np.column_stack([np.ones(len(items)), shares.T])
+        self._add_sparse(fees, np.arange(len(items)) * (resources + 1), rows.ravel(), entries.ravel())
+        return fees
+
+    def _add_columns(self, costs: Floats, columns: Floats) -> None:
+        at, rows = np.nonzero(columns)
+        self._add_sparse(costs, np.searchsorted(at, np.arange(len(costs))), rows, columns[at, rows])
+
+    def _add_sparse(self, costs: Floats, starts: Indexes, rows: Indexes, entries: Floats) -> None:
+        count, indexes = len(costs), (starts.astype(np.int32), rows.astype(np.int32))
+        self._solver.addCols(
+            count, costs, np.zeros(count), np.full(count, np.inf), len(rows), *indexes, entries
+        )
 
     def add(self, bins: Indexes, loads: Floats) -> int:
         """Add those of the loads that are new, and say how many were."""
         new = []
-        for row, index in enumerate(bins.tolist()):
-            if (key := (index, loads[row].tobytes())) not in self._known:
+        for row in np.flatnonzero(loads.any(axis=1)).tolist():
+            if (key := (int(bins[row]), loads[row].tobytes())) not in self._known:
                 self._known.add(key)
                 new.append(row)
         if new:
             bins, loads = bins[new], loads[new]
-            own = bins[:, None] == np.arange(len(self._bins))
-            self._add_columns(
-                self.costs[bins], np.column_stack([loads, own, self._paid[bins], self._prices[bins]])
-            )
+            self._add_columns(self.costs[bins], np.column_stack([loads, self._limits[bins]]))
             self.loads, self.bin_of = np.vstack([self.loads, loads]), np.concatenate([self.bin_of, bins])
         return len(new)
 
-    def _add_columns(self, costs: Floats, columns: Floats) -> None:
-        count, (at, rows) = len(costs), np.nonzero(columns)
-        starts = np.searchsorted(at, np.arange(count)).astype(np.int32)
-        bounds = np.zeros(count), np.full(count, np.inf)
-        self._solver.addCols(count, costs, *bounds, len(at), starts, rows.astype(np.int32), columns[at, rows])
+    def raise_fees(self, factor: float) -> None:
+        self._fees = self._fees * factor
+        self._solver.changeColsCost(len(self._poured), self._poured, self._fees)
+
+    def close_pools(self) -> None:
+        self._forbid(self._poured)
+        self._poured, self._fees = self._poured[:0], self._fees[:0]
+
+    def _forbid(self, columns: "np.typing.NDArray[np.integer]") -> None:
+        """Unlike deleting them, this keeps the basis, from which the next solution is near."""
+        zeros = np.zeros(len(columns))
+        self._solver.changeColsBounds(len(columns), columns.astype(np.int32), zeros, zeros)
 
     def restrict(self, left: Floats, budget: Budget) -> None:
         """Set the demand and the limits, and cut the loads down to what is left."""
-        allowed = np.array([budget.allows(bin) for bin in self._bins], float)
-        price = np.inf if budget.price is None else max(0, budget.price) / self._dearest
-        lower = np.concatenate([left, np.full(len(allowed) + 2, -np.inf)])
-        upper = np.concatenate([np.full(len(left), np.inf), allowed, [max(0, budget.nodes), price]])
+        limits = [*map(budget.allows, self._bins), *(np.array(budget.caps, float) / self._units)]
+        lower = np.concatenate([left, np.full(len(limits), -np.inf)])
+        upper = np.concatenate([np.full(len(left), np.inf), limits])
         self._solver.changeRowsBounds(len(lower), np.arange(len(lower), dtype=np.int32), lower, upper)
-        stale = (self.loads > left).any(axis=1)
-        if stale.any():
+        self._solver.setOptionValue("simplex_strategy", DUAL)
+        stale = np.flatnonzero((self.loads > left).any(axis=1))
+        if len(stale):
             bins, cut = self.bin_of[stale], np.minimum(self.loads[stale], left)
-            self._solver.deleteCols(len(bins), (np.flatnonzero(stale) + len(left)).astype(np.int32))
-            self.loads, self.bin_of = self.loads[~stale], self.bin_of[~stale]
-            useful = cut.any(axis=1)
-            self.add(bins[useful], cut[useful])
+            self._forbid(stale + self._first_load)
+            self.loads[stale] = 0
+            kept = worth(cut, self._last.values) >= WORTH_KEEPING * self._last.tolls[bins]
+            self.add(bins[kept], cut[kept])
 
     def solve(self) -> Solution:
         self._solver.run()
-        found, items = self._solver.getSolution(), self.loads.shape[1]
-        duals = np.array(found.row_dual)
-        tolls = self.costs - duals[items:-2] - duals[-2] * self._paid - duals[-1] * self._prices
-        return Solution(np.array(found.col_value)[items:], np.maximum(duals[:items], 0), tolls)
+        self._solver.setOptionValue("simplex_strategy", PRIMAL)
+        found, items = self._solver.getSolution(), self._items
+        amounts, duals = np.array(found.col_value), np.array(found.row_dual)
+        self._last = Solution(
+            copies=amounts[self._first_load :],
+            pooled=amounts[items : items + len(self._bins)] * bool(len(self._poured)),
+            values=np.maximum(duals[:items], 0),
+            tolls=self.costs - worth(self._limits, duals[items : items + self._limits.shape[1]]),
+        )
+        return self._last
 
 
 def _costs(bins: Sequence[Bin]) -> Floats:
@@ -102,4 +159,13 @@ def _costs(bins: Sequence[Bin]) -> Floats:
     ranks = np.array([bin.weight % COST // PLACE**2 for bin in bins], float) / np.maximum(costs, 1)
     least = max(costs[costs > 0].min(initial=costs.max()), costs.max() / MAX_COST_RATIO, 1)
     paid = np.array([bool(bin.weight) for bin in bins])
-    return (costs / least + TIE * paid) * (1 + 10 * TIE * ranks / max(1, ranks.max()))
+    result: Floats = (costs / least + TIE * paid) * (1 + 10 * TIE * ranks / max(1, ranks.max()))
+    return result
+
+
+def _sizes(table: Table, costs: Floats) -> Floats:
+    """A rough value for each item: its share of the bin where that costs least."""
+    most, prices = table.most[: len(costs)], np.where(costs > 0, costs, costs.max() + 1)
+    shares = 0.9 * table.largest_share[: len(costs)] + 0.1 / np.maximum(most, 1)
+    sizes: Floats = np.where(most > 0, shares * prices[:, None], prices.max()).min(axis=0)
+    return sizes

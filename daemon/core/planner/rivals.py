@@ -8,7 +8,7 @@ from tidegate.daemon.core.planner.labels import matches
 from tidegate.daemon.core.planner.rooms import Load, Room, take
 from tidegate.daemon.core.planner.stock import Stock, Ware
 from tidegate.daemon.core.prices import MICRO
-from tidegate.daemon.core.shapes import UNIT, Amounts, add
+from tidegate.daemon.core.shapes import UNIT, Amounts
 from tidegate.events import Rival, words
 from tidegate.events.values import RivalReason
 

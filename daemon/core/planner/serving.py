@@ -1,26 +1,19 @@
 """Serves a demand from the room in a stock, then from the node types that each item prefers."""
 
-from collections.abc import Iterator
 from typing import Final
 
 from msgspec.structs import replace
 
 from tidegate.daemon.core.planner.bins import Bin, Lot, unserved
-from tidegate.daemon.core.planner.items import Demand, Item
-from tidegate.daemon.core.planner.labels import satisfies
+from tidegate.daemon.core.planner.items import Demand
 from tidegate.daemon.core.planner.packing import pack
 from tidegate.daemon.core.planner.rooms import Room, take
 from tidegate.daemon.core.planner.sieve import Sieve
-from tidegate.daemon.core.planner.stock import Stock, Ware
-from tidegate.events import Labels
+from tidegate.daemon.core.planner.stock import Stock
+from tidegate.daemon.core.planner.waves import Preferences, Takes, Wave
 
 MAX_ITEMS: Final = 160
 """More are packed in several turns, which keeps the time in proportion to their number."""
-
-Takes = dict[Ware, int]
-"""The items that may go on each type, as a sieve's bits."""
-Rank = tuple[bool, int]
-"""Whether a type counts as an accelerator node, and which of an item's selectors it first satisfies."""
 
 
 def serve(stock: Stock, demand: Demand) -> tuple[Stock, Demand]:
@@ -29,86 +22,58 @@ def serve(stock: Stock, demand: Demand) -> tuple[Stock, Demand]:
     rooms, left = sieve.first_fit(stock.rooms, demand)
     if not left:
         return replace(stock, rooms=rooms), left
-    if len(demand) == 1 or len(left) == len(demand) and left == demand:
+    if len(demand) == 1 or left == demand:
         stock, demand = replace(stock, rooms=rooms), left
-    left, ranks = dict(demand), _ranks(stock, sieve)
-    stranded = sieve.bits(left)
-    for takes in ranks.values():
-        for bits in takes.values():
-            stranded &= ~bits
-    # What no type can be bought for has the first claim on room.
-    wave: tuple[int, Takes] = (stranded, {}) if stranded else _next_wave(stock, ranks, sieve.bits(left))
-    while wave[0]:
-        items = list(sieve.among(wave[0]))
-        for turn in _turns(items):
-            stock, rest = _serve_wave(stock, {item: left.pop(item) for item in turn}, wave[1], sieve)
-            left |= rest
-        wave = _next_wave(stock, ranks, sieve.bits(left))
-    if not stock.rounds:
+    left, preferences, start = dict(demand), Preferences(stock, sieve), stock
+    earlier: tuple[Stock, Wave, Demand] | None = None
+    while (wave := preferences.next_wave(stock, sieve.bits(left))).items:
+        before, asked = stock, {item: left.pop(item) for item in sieve.among(wave.items)}
+        stock, rest = _serve_in_turns(stock, asked, wave.takes, sieve)
+        if earlier and not (rest or wave.accelerators) and stock.bought != before.bought:
+            stock = _share_accelerators(earlier[0], stock, (earlier[1], wave), earlier[2] | asked, sieve)
+        bought_all = wave.accelerators and not rest and stock.bought != before.bought
+        earlier = (before, wave, asked) if bought_all else None
+        left |= rest
+    if stock.bought == start.bought:
         return stock, left
     rooms, left = sieve.first_fit(stock.rooms, left)
     return replace(stock, rooms=rooms), left
 
 
-def _turns(items: list[Item]) -> Iterator[list[Item]]:
-    turns = -(-len(items) // MAX_ITEMS)
-    return (items[turn::turns] for turn in range(turns))
+def _share_accelerators(
+    start: Stock, apart: Stock, waves: tuple[Wave, Wave], demand: Demand, sieve: Sieve
+) -> Stock:
+    """Choose the accelerator nodes again, counting what their spare room saves, but no more devices.
 
-
-def _ranks(stock: Stock, sieve: Sieve) -> dict[Rank, Takes]:
-    """The types for sale, in the order in which items turn to them: accelerators last, fallbacks in turn."""
-    on_devices = sieve.bits(item for item in sieve.items if item.devices)
-    choosy = sieve.bits(item for item in sieve.items if any(len(each) > 1 for each in item.selectors))
-    ranks: dict[Rank, Takes] = {}
-    for ware in stock.wares:
-        if not stock.can_buy(ware.offer):
-            continue
-        fitting = sieve.fitting(ware.room)
-        by_choice = {0: fitting & ~choosy}
-        for item in sieve.among(fitting & choosy):
-            choice = _choice(item, ware.offer.labels)
-            by_choice[choice] = by_choice.get(choice, 0) | sieve.bit[item]
-        last = -1 if ware.offer.accelerator else on_devices
-        for choice, bits in by_choice.items():
-            for accelerator, some in ((False, bits & ~last), (True, bits & last)):
-                if some:
-                    ranks.setdefault((accelerator, choice), {})[ware] = some
-    return dict(sorted(ranks.items()))
-
-
-def _choice(item: Item, labels: Labels) -> int:
-    return max(
-        next(index for index, selector in enumerate(selectors) if satisfies(selector, labels))
-        for selectors in item.selectors
-    )
-
-
-def _next_wave(stock: Stock, ranks: dict[Rank, Takes], waiting: int) -> tuple[int, Takes]:
-    """The items to serve next, and the best types that are left to them, which are struck from `ranks`.
-
-    Those that have only accelerator nodes left go first, so that the others can fill the spare room.
+    `apart` is `start` once it has served the wave that needs them, and after it the other wave.
     """
-    turning: dict[Rank, int] = {}
-    for rank, takes in ranks.items() if waiting else ():
-        reach = 0
-        for ware, bits in takes.items():
-            if bits & waiting and stock.can_buy(ware.offer):
-                reach |= bits & waiting
-        if reach:
-            turning[rank] = reach
-            waiting ^= reach
-    accelerators = any(accelerator for accelerator, _ in turning)
-    wave, offered = 0, Takes()
-    for rank, reach in turning.items():
-        if rank[0] == accelerators:
-            wave |= reach
-            for ware, bits in ranks[rank].items():
-                offered[ware] = offered.get(ware, 0) | bits & reach
-                ranks[rank][ware] = bits & ~reach
-    return wave, offered
+    first, second = waves
+    if len(demand) > MAX_ITEMS:
+        return apart
+    widened = {ware: bits | sieve.fitting(ware.room, second.items) for ware, bits in first.takes.items()}
+    capped = replace(start, devices=apart.devices_bought() - start.devices_bought())
+    stock, left = _serve_together(capped, demand, second.takes | widened, sieve)
+    stock = replace(stock, devices=None)
+    if left:
+        stock, left = _serve_together(stock, left, second.takes | first.takes, sieve)
+    new = [room for room in stock.rooms if room.offer and room.offer.accelerator and room.bought_for]
+    needless = any(
+        room.bought_for[0][0] in demand
+        and not any(sieve.bit[item] & first.items for item, _ in room.load if item in demand)
+        for room in new
+    )
+    return apart if left or needless or stock.weight() >= apart.weight() else stock
 
 
-def _serve_wave(stock: Stock, demand: Demand, takes: Takes, sieve: Sieve) -> tuple[Stock, Demand]:
+def _serve_in_turns(stock: Stock, demand: Demand, takes: Takes, sieve: Sieve) -> tuple[Stock, Demand]:
+    turns, items, left = -(-len(demand) // MAX_ITEMS), list(demand.items()), Demand()
+    for turn in range(turns):
+        stock, rest = _serve_together(stock, dict(items[turn::turns]), takes, sieve)
+        left |= rest
+    return stock, left
+
+
+def _serve_together(stock: Stock, demand: Demand, takes: Takes, sieve: Sieve) -> tuple[Stock, Demand]:
     rooms, left = sieve.first_fit(stock.rooms, demand)
     if not left:
         return replace(stock, rooms=rooms), left

@@ -6,6 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tidegate.daemon.core.planner.bins import Bin, Budget, weight_of
+from tidegate.daemon.core.planner.items import DEVICES
 from tidegate.daemon.core.planner.problem import Offer, Problem
 from tidegate.daemon.core.planner.rooms import Room
 
@@ -28,6 +29,8 @@ class Stock(Struct, frozen=True):
     bought: Mapping[str, int] = {}
     rounds: int = 0
     """How many separate choices of nodes were made."""
+    devices: int | None = None
+    """A cap on the accelerator devices of the next choice."""
 
     def left(self, offer: Offer) -> int:
         """How many more the type's own limit allows."""
@@ -43,11 +46,20 @@ class Stock(Struct, frozen=True):
         )
 
     def budget(self) -> Budget:
-        return Budget(self.nodes, self.price)
+        return Budget(tuple(cap for cap in (self.nodes, self.price, self.devices) if cap is not None))
 
     def bin(self, ware: Ware, takes: int) -> Bin:
         offer = ware.offer
-        return Bin(ware.room, self.left(offer), takes, ware.weight, offer.price, offer.group_size)
+        uses = (1,) if self.price is None else (1, offer.price)
+        if self.devices is not None:
+            uses += (_devices(offer),)
+        return Bin(ware.room, self.left(offer), takes, ware.weight, uses, offer.group_size)
+
+    def devices_bought(self) -> int:
+        return sum(_devices(ware.offer) * self.bought.get(ware.offer.name, 0) for ware in self.wares)
+
+    def weight(self) -> int:
+        return sum(ware.weight * self.bought.get(ware.offer.name, 0) for ware in self.wares)
 
     def buying(self, rooms: Sequence[Room]) -> "Stock":
         """With these new nodes, and with empty ones that make their groups whole."""
@@ -66,6 +78,10 @@ class Stock(Struct, frozen=True):
                 nodes -= count + spare
                 price = None if price is None else price - (count + spare) * ware.offer.price
         return Stock([*self.rooms, *new], self.wares, nodes, price, bought, self.rounds + 1)
+
+
+def _devices(offer: Offer) -> int:
+    return sum(amount for name, amount in offer.size.items() if name in DEVICES) if offer.accelerator else 0
 
 
 def stock_of(problem: Problem, rooms: Sequence[Room], surcharge: int = 0) -> Stock:
