@@ -32,6 +32,7 @@ WAITS: Final[Mapping[WaitReason, str]] = {
     "no_type_fits": "no node type fits",
     "node_gone": "pinned to a node that is gone",
     "pinned": "pinned to a node that has no room",
+    "stalled": "Ray did not move it to the empty node that it was given",
     "max_workers": "the cluster is at its max_workers",
     "type_max_workers": "every type that fits is at its max_workers",
     "max_price": "another node would pass max_price_per_hour",

@@ -55,6 +55,8 @@ def demand(bundles: Iterable[e.Bundles]) -> str:
 
 
 def failure(what: e.Failure) -> str:
+    if own := next((text for code, text in phrases.REMOVALS.items() if code == what.code), None):
+        return own
     return phrases.FAILURES[what.kind] + (f" ({what.code})" if what.code else "")
 
 
@@ -64,9 +66,10 @@ def waiting(what: e.Waiting) -> str:
 
 
 def rival(lost: e.Rival) -> str:
-    price = "" if lost.price_per_hour is None else f"{words.dollars(lost.price_per_hour)}/h for the same work"
-    details = "; ".join(filter(None, [price, lost.detail]))
-    return f"{lost.node_type} {phrases.RIVALS[lost.reason]}" + (f" ({details})" if details else "")
+    text = f"{lost.node_type} {phrases.RIVALS[lost.reason]}"
+    if lost.price_per_hour is not None:
+        text += f" ({words.dollars(lost.price_per_hour)}/h for the same work)"
+    return f"{text}: {lost.detail}" if lost.detail else text
 
 
 def step(done: e.Step) -> str:
@@ -83,7 +86,8 @@ def step(done: e.Step) -> str:
 def _decision(event: e.Event) -> str:
     match event:
         case e.LaunchRequested():
-            holds = f", each for {demand(event.reserved)}" if event.reserved else ""
+            each = "each " if len(event.nodes) > 1 else ""
+            holds = f", {each}to hold {demand(event.reserved)}" if event.reserved else ""
             cause = "" if holds and event.cause == "demand" else f" for {phrases.CAUSES[event.cause]}"
             bought = f"{len(event.nodes)} x {event.node_type} at {words.dollars(event.price_per_hour)}/h"
             return f"Launch {bought}{cause}{holds}: {listing(event.nodes)}"
@@ -136,7 +140,7 @@ def _load(report: e.LoadReported) -> str:
         report.pending and f"pending {demand(report.pending)}",
         report.gangs and f"{words.counted(len(report.gangs), 'placement group')} pending",
         report.gangs_left and f"{words.counted(len(report.gangs_left), 'placement group')} no longer pending",
-        report.requested is not None
+        (report.requested or (report.requested == () and not report.full))
         and f"request_resources asks for {demand(report.requested) or 'nothing'}",
     ]
     part = f", part {report.part + 1}" if report.more or report.part else ""

@@ -64,7 +64,8 @@ def main(
         if isinstance(log, LiveLog):
             log.follows = follow
             if export_to or (as_json and not (nodes or kinds or since or follow)):
-                return _export(log, first, last, export_to)
+                _export(log, first, last, export_to)
+                return
         events = about(_each(nodes), *log.resume(first, last)) if nodes else log.events(first, last)
         _print(filter(wanted, events), as_json, follow)
 
@@ -98,7 +99,8 @@ def _print(events: Iterable[Event], as_json: bool, at_once: bool) -> None:
 
 
 def line(event: Event, coloured: bool = False) -> str:
-    text = f"{event.seq:>7}  {event.at.astimezone():%Y-%m-%d %H:%M:%S}.{event.at.microsecond // 1000:03}  {event.type:<21}  {sentence(event)}"
+    time = event.at.astimezone().isoformat(" ", "milliseconds")[:23]
+    text = f"{event.seq:>7}  {time}  {event.type:<21}  {sentence(event)}"
     if not coloured:
         return text
     failed = is_failure(event)

@@ -125,6 +125,8 @@ def point(log: Recording, option: str, text: str | None) -> Point | None:
         found = parse_point(text, datetime.now(UTC), log.begins if isinstance(log, Export) else None)
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint=option) from None
+    if option == "--until" and isinstance(log, Export) and isinstance(found, datetime) and found < log.begins:
+        raise TidegateError(f"this log reaches back only to {when(log.begins)}")
     if option == "--until" and (start := log.start):
         early = found < start.seq if isinstance(found, int) else found < start.at
         if early:

@@ -190,7 +190,7 @@ def _columns(head: Sequence[str], rows: list[list[str]], of: int = 0) -> list[Te
     """Aligned lines. Unlike a table they never fold a name, and ten thousand of them print at once."""
     cells = [[name.rstrip(">") for name in head], *([plain(cell) for cell in row] for row in rows)]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    lines = []
+    lines: list[Text] = []
     for row in cells:
         pads = (" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
         padded = [

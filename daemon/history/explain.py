@@ -1,5 +1,6 @@
 """Why, in plain sentences. A line that begins with spaces belongs to the one before it."""
 
+import re
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Final
@@ -18,6 +19,8 @@ from tidegate.events.words import bundles, counted, dollars, duration
 
 OUTPUT_LINES: Final = 15
 MAX_HOLDERS: Final = 5
+COMMAND: Final = re.compile(r"(\[[\d:]+\] )?\$ ")
+"""How a command begins in a node's private file, where its output follows it."""
 
 
 def explain_node(
@@ -56,7 +59,7 @@ def _origin(node: Node) -> Iterator[str]:
         yield f"It was not bought in this log: it was found in the cloud and adopted at {when(_began(node))}."
         return
     held = f": {', '.join(map(bundles, origin.reserved))}" if origin.reserved else ""
-    yield f"It was bought at {when(_began(node))} (event {origin.seq}) for {phrases.CAUSES[origin.cause]}{held}."
+    yield f"It was bought at {when(origin.at)} (event {origin.seq}) for {phrases.CAUSES[origin.cause]}{held}."
     if origin.rivals:
         yield f"Type {node.node_type} was chosen because:"
         yield from (f"  {sentences.rival(each)}" for each in origin.rivals)
@@ -68,20 +71,23 @@ def _boot(view: View, node: Node, now: datetime) -> Iterator[str]:
     began, made = _began(node), node.history.get(Phase.BOOTING) or node.history.get(Phase.JOINING)
     parts = [f"  getting a machine took {_between(began, made)}"] if made else []
     parts += [f"  {sentences.step(step)}" for step in node.steps]
+    end = ":" if parts else "."
     if node.joined_at:
         yield f"It joined Ray {_between(began, node.joined_at)} after that:"
-        if (started := node.history.get(Phase.JOINING)) and started <= node.joined_at:
-            origin = "its first start command" if node.steps else "then"
-            parts.append(f"  its raylet joined {_between(started, node.joined_at)} after {origin}")
+        if (started := node.history.get(Phase.JOINING)) and made and started <= node.joined_at:
+            if started > made and not node.steps:
+                parts.append(f"  booting and set-up took {_between(made, started)}")
+            since = "Ray was told to start" if started > made else "the machine was made"
+            parts.append(f"  its raylet joined {_between(started, node.joined_at)} after {since}")
     elif node.phase in STARTING:
-        yield f"It has been starting for {_between(began, now)}, and {arrival(view, node, now)}{':' if parts else '.'}"
+        yield f"It has been starting for {_between(began, now)}, and {arrival(view, node, now)}{end}"
     else:
-        yield f"It never joined Ray{':' if parts else '.'}"
+        yield f"It never joined Ray{end}"
     yield from parts
 
 
 def _failure(node: Node, private: PrivateFiles | None) -> Iterator[str]:
-    if node.failure is None:
+    if node.failure is None or node.failure.code == node.removal:
         return
     step = node.steps[-1] if node.steps and node.steps[-1].exit_code != 0 else None
     yield f"Its {sentences.step(step)}." if step else f"It failed: {sentences.failure(node.failure)}."
@@ -96,9 +102,8 @@ def _failure(node: Node, private: PrivateFiles | None) -> Iterator[str]:
 
 
 def _last_output(text: str) -> list[str]:
-    """Each command stands on a line that begins with `$ `, before its output."""
     lines = [line for line in text.splitlines() if line.strip()]
-    lines = lines[max((i for i, line in enumerate(lines) if line.startswith("$ ")), default=0) :]
+    lines = lines[max((i for i, line in enumerate(lines) if COMMAND.match(line)), default=0) :]
     return lines if len(lines) <= OUTPUT_LINES else [lines[0], "...", *lines[-OUTPUT_LINES:]]
 
 
@@ -126,8 +131,9 @@ def _cost(view: View, node: Node, now: datetime) -> str:
     node_type = view.cluster.node_types.get(node.node_type) if view.cluster else None
     guessed = node_type and price_of(node.node_type, node_type, view.cloud_prices).source == "estimate"
     price = f"{'an estimated ' if guessed else ''}{dollars(node.price / MICRO)}/h"
-    split = ", ".join(f"{dollars(amount)} {activity}" for activity, amount in spent.items())
-    return f"It {'cost' if node.phase is Phase.GONE else 'has cost'} {dollars(sum(spent.values()))} at {price}: {split}."
+    split = ", ".join(f"{dollars(amount)} {activity}" for activity, amount in sorted(spent.items()))
+    verb = "cost" if node.phase is Phase.GONE else "has cost"
+    return f"It {verb} {dollars(sum(spent.values()))} at {price}: {split}."
 
 
 def _between(start: datetime, end: datetime) -> str:
@@ -147,10 +153,12 @@ def _standing(view: View, standing: report.Standing, now: datetime) -> Iterator[
     elif standing.state == "landing":
         yield f"{what} has probably just started: Ray still counts it as pending, so no node is bought yet."
     elif standing.reason:
-        yield f"{what} {'is blocked' if standing.state == 'blocked' else 'waits'}: {phrases.WAITS[standing.reason]}."
+        verb = "is blocked" if standing.state == "blocked" else "waits"
+        yield f"{what} {verb}: {phrases.WAITS[standing.reason]}."
         yield from [f"  {standing.detail}"] if standing.detail else []
     else:
-        yield f"{what} is open: it is planned {'at the next decision' if view.informed else 'when scaling resumes'}."
+        planned = "at the next decision" if view.informed else "when scaling resumes"
+        yield f"{what} is open: it is planned {planned}."
 
 
 def _holders(view: View, counts: dict[str, int], now: datetime) -> Iterator[str]:

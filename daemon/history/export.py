@@ -17,7 +17,7 @@ from tidegate.daemon.history.points import Point, reached, up_to
 from tidegate.daemon.history.replay import fold
 from tidegate.events import FORMAT, Event
 from tidegate.events.base import UNSTAMPED
-from tidegate.events.codec import decode, decoder
+from tidegate.events.codec import ANY_EVENT
 from tidegate.events.errors import TidegateError
 from tidegate.events.export import open_export
 
@@ -26,6 +26,8 @@ MAX_LINE_BYTES: Final = 1 << 27
 """Room for a snapshot of the largest cluster."""
 MAX_PROBLEMS: Final = 20
 UNDECODABLE: Final = (msgspec.DecodeError, UnicodeError, RecursionError)
+DECODER: Final[msgspec.json.Decoder[Event]] = msgspec.json.Decoder(ANY_EVENT, strict=False)
+"""Lax, since other tools write whole numbers as `1.0`."""
 
 
 class BadExport(TidegateError):
@@ -92,9 +94,9 @@ class Export:
         if not line:
             raise BadExport(f"{self.path} is empty")
         try:
-            first = msgspec.json.decode(line, type=_FirstLine)
+            first = msgspec.json.decode(line, type=_FirstLine, strict=False)
             if first.type == "snapshot":
-                self.start, line = msgspec.json.decode(line, type=Snapshot), b"\n"
+                self.start, line = msgspec.json.decode(line, type=Snapshot, strict=False), b"\n"
         except UNDECODABLE as error:
             raise BadExport(
                 f"{self.path}: line {self._lines_read + 1} is damaged ({error}). "
@@ -115,7 +117,7 @@ class Export:
         chunks = self._chunks()
         for chunk in chunks:
             try:
-                batch = decoder.decode_lines(chunk)
+                batch = DECODER.decode_lines(chunk)
             except UNDECODABLE:
                 batch = None
             if batch is None or [event.seq for event in batch] != [*range(seq + 1, seq + 1 + len(batch))]:
@@ -152,7 +154,7 @@ class _Audit:
         """The line's event, while nothing is wrong yet."""
         self._number = number
         try:
-            event = decode(line)
+            event = DECODER.decode(line)
         except UNDECODABLE as error:
             self._damaged += 1
             self.problems.append((number, f"line {number} is damaged: {error}"))

@@ -44,10 +44,10 @@ def arrival(view: View, node: Node, now: datetime) -> str:
 def _particular(view: View, node: Node, reason: KeepReason) -> str:
     match reason:
         case "busy":
-            activity = node.usage.activity if node.usage else ()
+            activity = [each.rstrip(".") for each in node.usage.activity] if node.usage else []
             used = f" with {words.resources(node.usage.used)}" if node.usage and node.usage.used else ""
             return f"Ray reports it busy{used}" + (
-                f": {sentences.listing(activity, ' ')}" if activity else ""
+                f": {sentences.listing(activity, '; ')}" if activity else ""
             )
         case "reserved":
             held = sentences.demand(

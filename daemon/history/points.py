@@ -1,10 +1,10 @@
 """Points in a log, as people type them: a position, a time, or how long ago."""
 
 import re
+import time
 from collections.abc import Iterable, Iterator
-from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from datetime import UTC, date, datetime, timedelta, tzinfo
 from itertools import takewhile
-from time import tzname
 from typing import Final
 
 from tidegate.events import Event
@@ -24,6 +24,7 @@ UNITS: Final = {
     for unit in (name, name[:-1], *short.split())
 }
 _AMOUNT: Final = rf"(\d{{1,6}}(?:[.,]\d{{1,2}})?) *({'|'.join(UNITS)})(?![a-z])"
+HALF_A_YEAR: Final = timedelta(days=183)
 EXAMPLES: Final = "an event's number, a time such as 14:05 or 2027-01-02T14:05Z, or an age such as 10m"
 
 
@@ -52,7 +53,10 @@ def _time(typed: str, now: datetime, begins: datetime | None) -> datetime:
         return _on_day(named[2].strip() or "00:00", day)
     day = (begins or now).astimezone().date()
     if not re.fullmatch(r"\d\d?(:[\d:.]+ ?([ap]m)?| ?[ap]m) ?[a-z]*([+-][\d:]+)?", typed):
-        return _on_day(typed, day)
+        moment = _on_day(typed, day)
+        if moment - (begins or now) > HALF_A_YEAR:  # Which changes nothing if it names its year.
+            return _on_day(typed, date(day.year - 1, 1, 1))
+        return moment
     candidates = [_on_day(typed, day + timedelta(days=days)) for days in (-1, 0, 1, 2)]
     if begins:
         return min(moment for moment in candidates if moment > begins - timedelta(hours=1))
@@ -65,18 +69,20 @@ def _on_day(typed: str, day: date) -> datetime:
     def zone(name: str | None, offset_s: int | None) -> tzinfo | None:
         if offset_s is not None:
             return tz.tzoffset(name, offset_s)
-        if name and name not in tzname:
+        if name and name not in time.tzname:
             raise ValueError(f"the zone {name} is ambiguous: give an offset, such as -08:00")
         return None
 
     # In "UTC+2" people mean what "+2" means, but POSIX, and so dateutil, the opposite.
-    text, default = re.sub(r"(UTC|GMT)(?=[+-])", "", typed.upper()), datetime.combine(day, time())
+    text, default = re.sub(r"(UTC|GMT)(?=[+-])", "", typed.upper()), datetime(day.year, day.month, day.day)
     if not re.search(r"[a-z]{2}|:|\d[-/.]\d+[-/.]\d|\dt\d", typed):
         raise ValueError(f"{typed!r} is not {EXAMPLES}")
     try:
-        moment = parser.parse(text, default, tzinfos=zone)
+        moment = parser.parse(text, default=default, tzinfos=zone)
         swapped = (
-            moment if re.match(r"\d{4}", text) else parser.parse(text, default, tzinfos=zone, dayfirst=True)
+            moment
+            if re.match(r"\d{4}", text)
+            else parser.parse(text, default=default, tzinfos=zone, dayfirst=True)
         )
     except parser.ParserError as error:
         cause = str(error.__cause__ or "")

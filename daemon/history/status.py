@@ -22,7 +22,7 @@ Spent = dict[Activity, float]
 INCIDENTS: Final = {
     "launch": "Launching {type} failed",
     "setup": "Set-up of {node} ({type}) failed",
-    "join": "{node} ({type}) never came to work",
+    "join": "{node} ({type}) failed",
     "instance": "Lost the machine of {node} ({type})",
     "termination": "Terminating {node} ({type}) failed",
     "listing": "Listing the cloud failed",

@@ -72,7 +72,7 @@ function surface(id, grid = true) {
 /** The height of a value, on a scale that ends at a round number. */
 function scale({ height, width, box, label }, most, format, onRight = false) {
   const power = 10 ** Math.floor(Math.log10(most || 1));
-  const top = power * [1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10].find((factor) => factor * power >= most);
+  const top = power * [1, 1.2, 1.6, 2, 2.4, 3, 4, 5, 6, 8, 10].find((factor) => factor * power >= most);
   const y = (value) => height - 7 - (value / top) * (height - 15);
   for (const value of [0, top / 2, top]) {
     if (onRight) label(format(value), LEFT + width + 8, y(value), "left");
@@ -205,6 +205,7 @@ function drawLanes() {
     if (row >= LEAST_LABELLED_ROW) labelLane(plot, lane, top + (height - gap) / 2, chosen.has(lane.id) ? "ink" : "faint");
   });
   shown.forEach((lane, i) => {
+    if (lane === state.lane && row < LEAST_LABELLED_ROW) plot.box("ink", LEFT - 4, topOf(i), plot.width + 4, 1);
     for (const mark of lane.marks) {
       if (mark.kind === "failure" && markInSight(mark)) cross(plot, plot.x(mark.t), topOf(i) + (row - gap) / 2, 3);
     }

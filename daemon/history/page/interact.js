@@ -30,6 +30,7 @@ function showDetail() {
       element("div", { className: "choices" }, ...lanes.map((each) => element("button", { onclick: () => select({ lane: each }) }, each.id))),
     ];
   }
+  byId("detail").className = lane ? "node" : "";
   byId("detail").replaceChildren(...parts);
 }
 
