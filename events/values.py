@@ -205,6 +205,7 @@ WaitReason = Literal[
     "no_type_fits",
     "node_gone",
     "pinned",
+    "stalled",
     "max_workers",
     "type_max_workers",
     "max_price",

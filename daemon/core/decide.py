@@ -9,7 +9,7 @@ from tidegate.daemon.core.draft import Draft, batches
 from tidegate.daemon.core.keeping import Keeper, Kept
 from tidegate.daemon.core.purchases import serve_demand
 from tidegate.daemon.core.timing import HEARTBEAT_MS, SETTLE_MS
-from tidegate.daemon.core.view import Node, Phase, View
+from tidegate.daemon.core.view import SERVING, Node, Phase, View
 from tidegate.events import Command, DrainRequested, Removal, SetupRequested, TerminationRequested
 
 
@@ -25,7 +25,9 @@ def decide(view: View) -> Decision:
         return Decision(wake_ms=view.now_ms + HEARTBEAT_MS)
     draft = Draft(view, view.cluster, view.daemon.epoch)
     serve_demand(draft)
-    if view.watched:
+    if view.starting:
+        draft.is_due(view.join_due_ms)
+    if view.watched or view.starting:
         _tend_nodes(draft)
     for due_ms in demand.next_change_ms(view):
         draft.is_due(due_ms)
@@ -69,9 +71,11 @@ def _spent(draft: Draft) -> list[list[Node]]:
     view = draft.view
     due: dict[str, Node] = {}
     for node in map(view.nodes.__getitem__, view.watched):
-        draft.is_due(orders.deadline_ms(node) or 0)
-        finished = node.phase in (Phase.SPENT, Phase.STOPPING)
-        if finished and draft.is_due(node.retry_ms) and not keeping.may_have_raylet(view, node):
+        if node.phase in SERVING:
+            continue
+        if node.phase in orders.LEAVING:
+            draft.is_due(orders.drain_deadline_ms(node) or 0)
+        elif draft.is_due(node.retry_ms) and not keeping.may_have_raylet(view, node):
             due[node.id] = node
     alone = [[node] for node in due.values() if not node.group]
     if len(alone) == len(due):

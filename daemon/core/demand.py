@@ -6,9 +6,10 @@ from typing import Final
 
 from tidegate.daemon.core import timed
 from tidegate.daemon.core.planner import matches
+from tidegate.daemon.core.prices import ACCELERATOR_PRICES
 from tidegate.daemon.core.reservations import account_for, release, release_gang, release_newest, reopen
 from tidegate.daemon.core.shapes import UNIT, Amounts, Shape, add, resources_of, times_within
-from tidegate.daemon.core.timing import DECLINE_MS, DIP_MS, REFRESH_MS, SETTLE_MS
+from tidegate.daemon.core.timing import DECLINE_MS, DIP_MS, REFRESH_MS, SETTLE_MS, STALL_MS, STALLED_MS
 from tidegate.daemon.core.view import Node, PendingGang, Phase, Queue, Reservation, View
 from tidegate.events import Bundles, Gang
 from tidegate.events.values import STAND_IN
@@ -30,6 +31,7 @@ def count_pending(view: View, shape: Shape, count: int) -> None:
             queue.landed.clear()
     if count < queue.pending:
         queue.moved_ms = view.now_ms
+        queue.stalled.clear()
     elif count > queue.pending:
         queue.rose_ms = view.now_ms
     if queue.pending >= queue.known:
@@ -111,7 +113,7 @@ def _land_reserved(view: View, node: Node, rise: Amounts) -> Amounts:
     for held in list(node.reserved.values()):
         if held.shape.needs and not held.gang and (count := times_within(held.shape.needs, rest, held.count)):
             queue = view.queues[held.shape.key]
-            _landed(view, queue, release(node, queue, count), rest)
+            _landed(view, queue, release(view, node, queue, count), rest)
     return rest
 
 
@@ -138,7 +140,10 @@ def settle(view: View) -> None:
     for queue in list(view.queues.values()):
         _settle_queue(view, queue)
     for _, node, held in [entry for entry in declines(view) if entry[0] <= view.now_ms]:
-        node.declined.append(held.shape.key)
+        if node.used:
+            node.declined.append(held.shape.key)
+        else:
+            timed.push(view.queues[held.shape.key].stalled, view.now_ms + STALLED_MS, held.count)
         reopen(view, node, held)
         if not held.gang:
             _settle_queue(view, view.queues[held.shape.key])
@@ -164,6 +169,7 @@ def _settle_queue(view: View, queue: Queue) -> None:
         timed.take(queue.arrived, timed.total(queue.arrived) - unknown, newest=True)
         queue.sure += timed.take_due(queue.arrived, now_ms)
     timed.take_due(queue.landed, now_ms)
+    timed.take_due(queue.stalled, now_ms)
     beyond_doubt = max(0, queue.pending - queue.known - timed.total(queue.landed))
     timed.take(queue.arrived, beyond_doubt)
     queue.sure += beyond_doubt
@@ -185,24 +191,26 @@ def unserved_gangs(view: View) -> list[PendingGang]:
 def declines(view: View) -> Iterator[tuple[int, Node, Reservation]]:
     """The reservations that Ray could honour now, and when each counts as declined.
 
-    One on an empty node never does: no node that we could buy would fare better.
+    No other node would fare better than an empty one, so that is kept for as long as the bundle may come.
     """
     for key, queue in view.queues.items():
         if queue.reserved <= queue.pending:
-            for node in _in_use(view, queue.holders):
-                held = node.reserved[key]
-                yield max(held.since_ms, node.phase_ms, queue.moved_ms) + DECLINE_MS, node, held
+            for node in [view.nodes[node_id] for node_id in queue.holders if node_id not in view.starting]:
+                held, wait_ms = node.reserved[key], DECLINE_MS if node.used else STALL_MS
+                if node.used or _shares_a_device(queue.shape):
+                    yield max(held.since_ms, node.phase_ms, queue.moved_ms) + wait_ms, node, held
     for gang_id, pending in view.gangs.items():
         nodes = [view.nodes[node_id] for node_id in pending.holders]
         if not pending.stand_in and all(node.phase is Phase.RUNNING for node in nodes):
-            for node in _in_use(view, pending.holders):
+            for node in [node for node in nodes if node.used]:
                 for held in node.reserved.values():
                     if held.gang == gang_id:
                         yield max(held.since_ms, *(each.phase_ms for each in nodes)) + DECLINE_MS, node, held
 
 
-def _in_use(view: View, node_ids: dict[str, None]) -> list[Node]:
-    return [node for node_id in node_ids if (node := view.nodes[node_id]).used]
+def _shares_a_device(shape: Shape) -> bool:
+    """Ray can queue such a bundle at a node whose devices will not take it, and never move it."""
+    return any(shape.needs.get(device, 0) % UNIT for device in ACCELERATOR_PRICES)
 
 
 def next_change_ms(view: View) -> Iterator[int]:

@@ -52,7 +52,7 @@ def _pass_time(view: View, event: Moment) -> None:
     if isinstance(event, LoadReported):
         load.load_reported(view, event)
     if view.ray_problem is None and not view.parts:
-        if view.watched and view.listed:
+        if (view.watched or view.starting) and view.listed:
             orders.pass_deadlines(view)
         if view.queues or view.gangs:
             demand.settle(view)

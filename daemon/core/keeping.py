@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from tidegate.daemon.core import demand, raylets
+from tidegate.daemon.core.lifecycle import is_outdated
 from tidegate.daemon.core.planner import floor_holders
 from tidegate.daemon.core.purchases import machine
 from tidegate.daemon.core.timing import REFRESH_MS
@@ -49,11 +50,26 @@ class Keeper:
         self._reserved_on = reserved_on
         self._serving = {name: state.serving for name, state in view.types.items()}
         self._total = sum(self._serving.values())
+        self._over_limit = self._total > cluster.max_workers or any(
+            count > cluster.node_types[name].max_workers
+            for name, count in self._serving.items()
+            if name in cluster.node_types
+        )
 
     def verdicts(self) -> Iterator[tuple[list[Node], Verdict]]:
-        """For each watched node, or group of them, that is still in service."""
-        seen: set[str] = set()
+        """For each node in service that might go, or group of them."""
+        open_cases = []
         for node in self._candidates:
+            if (
+                not self._over_limit
+                and not node.group
+                and (kept := self._own_reason(node, self._unwanted(node)))
+            ):
+                yield [node], kept
+            else:
+                open_cases.append(node)
+        seen: set[str] = set()
+        for node in sorted(open_cases, key=self._rank):
             if node.id not in seen:
                 group = self._groups[node.group] if node.group else [node]
                 seen.update(each.id for each in group)
@@ -66,18 +82,18 @@ class Keeper:
 
     @cached_property
     def _candidates(self) -> list[Node]:
-        """First to go first: the least advanced, the outdated, the dearest, the longest idle."""
         view = self._view
-        nodes = [node for node_id in reversed(view.watched) if (node := view.nodes[node_id]).phase in SERVING]
-        return sorted(
-            nodes,
-            key=lambda node: (
-                node.phase is not Phase.REQUESTED,
-                node.phase is not Phase.BOOTING,
-                not raylets.is_outdated(view, node),
-                -node.price,
-                node.idle_since_ms or 0,
-            ),
+        node_ids = view.watched | view.starting if self._over_limit else view.watched
+        return [node for node_id in reversed(node_ids) if (node := view.nodes[node_id]).phase in SERVING]
+
+    def _rank(self, node: Node) -> tuple[int, ...]:
+        """First to go first: the least advanced, the outdated, the dearest, the longest idle."""
+        return (
+            node.phase is not Phase.REQUESTED,
+            node.phase is not Phase.BOOTING,
+            not is_outdated(self._view, node),
+            -node.price,
+            node.idle_since_ms or 0,
         )
 
     def _judge(self, members: list[Node], *, broken: bool) -> Verdict:
@@ -98,7 +114,7 @@ class Keeper:
         """Why a node should go as soon as it safely can, whatever the demand."""
         if node.interrupted_ms is not None:
             return "interrupted"
-        if raylets.is_outdated(self._view, node):
+        if is_outdated(self._view, node):
             return "outdated"
         most = self._cluster.node_types[node.node_type].max_workers
         if self._serving[node.node_type] > most or self._total > self._cluster.max_workers:
@@ -142,9 +158,10 @@ class Keeper:
     @cached_property
     def _floor(self) -> set[str]:
         """The floor rests on nodes that stay anyway before it holds any other."""
+        might_go = {node.id for node in self._candidates}
         view = self._view
-        stay = [node for node in view.nodes.values() if node.phase in SERVING and node.id not in view.watched]
-        order = stay + self._candidates[::-1]
+        stay = [node for node in view.nodes.values() if node.phase in SERVING and node.id not in might_go]
+        order = stay + sorted(self._candidates, key=self._rank)[::-1]
         return floor_holders(view.requested, [machine(node) for node in order if node.interrupted_ms is None])
 
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from tidegate.daemon.core import billing
 from tidegate.daemon.core.planner import Offer, offer_of
 from tidegate.daemon.core.reservations import refit, reopen_all
-from tidegate.daemon.core.view import SERVING, Node, Phase, TypeState, View
+from tidegate.daemon.core.view import SERVING, STARTING, Node, Phase, TypeState, View
 from tidegate.events import Removal
 
 GONE_KEPT: Final = 2_000
@@ -44,7 +44,13 @@ def admit(view: View, node: Node) -> None:
 
 def expect_join(view: View, node: Node) -> None:
     assert view.cluster is not None
-    node.deadline_ms = view.event_ms + round(view.cluster.join_timeout_s * 1000)
+    set_deadline(view, node, view.event_ms + round(view.cluster.join_timeout_s * 1000))
+
+
+def set_deadline(view: View, node: Node, deadline_ms: int) -> None:
+    node.deadline_ms = deadline_ms
+    view.join_due_ms = min(view.join_due_ms, deadline_ms) if view.starting else deadline_ms
+    view.starting[node.id] = None
 
 
 def move(view: View, node: Node, phase: Phase) -> None:
@@ -55,6 +61,8 @@ def move(view: View, node: Node, phase: Phase) -> None:
             count[phase] = count.get(phase, 0) + 1
     node.phase, node.phase_ms, node.retry_ms = phase, view.event_ms, 0
     node.history[phase] = view.at
+    if phase not in STARTING:
+        view.starting.pop(node.id, None)
     if phase not in SERVING:
         reopen_all(view, node)
     review(view, node)
@@ -64,13 +72,21 @@ def review(view: View, node: Node) -> None:
     """Bring the watch list and the bill up to date with the node."""
     if not node.managed:
         return
-    at_work = node.phase is Phase.RUNNING and node.idle_since_ms is None and node.interrupted_ms is None
-    if at_work or node.phase is Phase.GONE:
-        view.watched.pop(node.id, None)
-    else:
+    if _needs_watching(view, node):
         view.watched[node.id] = None
+    else:
+        view.watched.pop(node.id, None)
     if billing.activity_of(node) != node.activity:
         billing.meter(view, node)
+
+
+def _needs_watching(view: View, node: Node) -> bool:
+    if node.phase is Phase.RUNNING:
+        return node.idle_since_ms is not None or node.interrupted_ms is not None
+    if node.phase not in STARTING:
+        return node.phase is not Phase.GONE
+    needs_setup = node.setup == "wanted" and node.instance is not None
+    return needs_setup or not node.reserved or node.interrupted_ms is not None or is_outdated(view, node)
 
 
 def spend(view: View, node: Node, reason: Removal) -> None:
@@ -99,6 +115,13 @@ def forget(view: View, node: Node, reason: Removal | None = None) -> None:
         for name in names_of(oldest):
             if view.by_instance.get(name) == oldest.id:
                 del view.by_instance[name]
+
+
+def is_outdated(view: View, node: Node) -> bool:
+    """Whether the cluster file has dropped its type or its host, or changed how such a node is made."""
+    name = node.instance.node_type if node.instance else node.node_type
+    node_type = view.cluster.node_types.get(name) if view.cluster and name == node.node_type else None
+    return node_type is None or node_type.digest != node.digest
 
 
 def names_of(node: Node) -> list[str]:

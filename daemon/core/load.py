@@ -7,7 +7,7 @@ from tidegate.daemon.core.lifecycle import move, review
 from tidegate.daemon.core.reservations import refit
 from tidegate.daemon.core.shapes import Amounts, amounts_of, shape_of
 from tidegate.daemon.core.timing import REFRESH_MS
-from tidegate.daemon.core.view import STARTING, Node, Phase, View
+from tidegate.daemon.core.view import Node, Phase, View
 from tidegate.events import LoadReported, Usage
 
 
@@ -32,10 +32,10 @@ def load_reported(view: View, report: LoadReported) -> None:
 
 def _drop_omitted(view: View, parts: Sequence[LoadReported]) -> None:
     replaced = view.session not in ("", parts[0].session)
-    for node in map(view.nodes.__getitem__, list(view.watched)):
+    for node in map(view.nodes.__getitem__, list(view.starting)):
         if replaced and node.phase is Phase.JOINING:
             raylets.rejoin(view, node)
-        elif view.ray_problem is not None and node.phase in STARTING:
+        elif view.ray_problem is not None:
             node.deadline_ms += view.now_ms - max(view.ray_lost_ms, min(node.phase_ms, view.now_ms))
     view.session, view.ray_problem, view.requested = parts[0].session, None, ()
 

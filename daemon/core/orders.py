@@ -8,7 +8,7 @@ from typing import Final
 
 from tidegate.daemon.core import failures, timed
 from tidegate.daemon.core.instances import nodes_in
-from tidegate.daemon.core.lifecycle import admit, forget, move, spend
+from tidegate.daemon.core.lifecycle import admit, forget, move, review, set_deadline, spend
 from tidegate.daemon.core.reservations import reserve
 from tidegate.daemon.core.shapes import shape_of
 from tidegate.daemon.core.timing import (
@@ -18,7 +18,7 @@ from tidegate.daemon.core.timing import (
     START_GRACE_MS,
     TERMINATE_MS,
 )
-from tidegate.daemon.core.view import SERVING, STARTING, Node, Origin, Phase, View
+from tidegate.daemon.core.view import SERVING, Node, Origin, Phase, View
 from tidegate.events import (
     DemandWaiting,
     DrainAccepted,
@@ -36,6 +36,7 @@ from tidegate.events import (
 )
 
 STEPS_KEPT: Final = 200
+LEAVING: Final = (Phase.DRAINING, Phase.CLOSED)
 SETTING_UP: Final = (Phase.BOOTING, Phase.JOINING)
 
 
@@ -53,6 +54,7 @@ def launch_requested(view: View, event: LaunchRequested) -> None:
         node = Node(id=node_id, node_type=event.node_type, phase=Phase.REQUESTED, origin=origin, group=group)
         admit(view, node)
         reserve(view, node, event.reserved)
+        review(view, node)
     if event.cause == "demand":
         paced = view.types[event.node_type].paced
         timed.take_due(paced, view.now_ms)
@@ -76,6 +78,7 @@ def demand_waiting(view: View, event: DemandWaiting) -> None:
 def setup_requested(view: View, event: SetupRequested) -> None:
     if node := _in(view, event.node, *SETTING_UP):
         node.setup = "requested"
+        review(view, node)
 
 
 def step_finished(view: View, event: StepFinished) -> None:
@@ -103,8 +106,8 @@ def setup_failed(view: View, event: SetupFailed) -> None:
     failures.node_failed(view, node, "setup", event.failure)
     if node.phase is Phase.BOOTING:
         spend(view, node, "setup_failed")
-    else:  # Ray may be starting all the same.
-        node.deadline_ms = min(node.deadline_ms, view.event_ms + START_GRACE_MS)
+    elif node.phase is Phase.JOINING:  # Ray may be starting all the same.
+        set_deadline(view, node, min(node.deadline_ms, view.event_ms + START_GRACE_MS))
 
 
 def drain_requested(view: View, event: DrainRequested) -> None:
@@ -138,27 +141,34 @@ def termination_requested(view: View, event: TerminationRequested) -> None:
             node.retry_ms = view.event_ms + TERMINATE_MS
 
 
-def deadline_ms(node: Node) -> int | None:
-    """When we stop waiting for the node to join, for Ray's answer, or for an idle raylet to exit."""
-    if node.phase in STARTING:
-        return node.deadline_ms
+def drain_deadline_ms(node: Node) -> int | None:
+    """When we stop waiting for Ray's answer, or for an idle raylet to exit."""
     if node.phase is Phase.DRAINING or (node.phase is Phase.CLOSED and not node.closing and not node.used):
         return node.phase_ms + DRAIN_MS
     return None
 
 
 def pass_deadlines(view: View) -> None:
-    for node in list(map(view.nodes.__getitem__, view.watched)):
-        due_ms = deadline_ms(node)
+    if view.starting and view.join_due_ms <= view.now_ms:
+        _give_up_on_late_nodes(view)
+    for node in [node for node_id in view.watched if (node := view.nodes[node_id]).phase in LEAVING]:
+        due_ms = drain_deadline_ms(node)
         if due_ms is None or due_ms > view.now_ms:
             continue
         if node.phase is Phase.DRAINING:
             move(view, node, Phase.RUNNING)
-        elif node.phase is Phase.CLOSED:
+        else:
             node.started_ms = view.now_ms
             spend(view, node, node.removal or "idle")
-        elif node.failure:
+
+
+def _give_up_on_late_nodes(view: View) -> None:
+    for node in [view.nodes[node_id] for node_id in view.starting]:
+        if node.deadline_ms > view.now_ms:
+            continue
+        if node.failure:
             spend(view, node, "setup_failed")
         else:
             failures.node_failed(view, node, "join", Failure(kind="setup", code="join_timeout"))
             spend(view, node, "join_timeout")
+    view.join_due_ms = min((view.nodes[node_id].deadline_ms for node_id in view.starting), default=0)

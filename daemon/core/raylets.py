@@ -3,7 +3,7 @@
 from typing import Final
 
 from tidegate.daemon.core import demand, failures
-from tidegate.daemon.core.lifecycle import expect_join, forget, move, names_of, review, spend
+from tidegate.daemon.core.lifecycle import expect_join, forget, is_outdated, move, names_of, review, spend
 from tidegate.daemon.core.reservations import refit
 from tidegate.daemon.core.shapes import amounts_of
 from tidegate.daemon.core.timing import SETTLE_MS, START_GRACE_MS
@@ -29,7 +29,7 @@ def _machine_of(view: View, raylet: Raylet) -> Node | None:
     if raylet.instance:
         candidates = [view.nodes.get(view.by_instance.get(raylet.instance, ""))]
     else:
-        candidates = [view.nodes[node_id] for node_id in view.watched]
+        candidates = [view.nodes[node_id] for node_id in [*view.starting, *view.watched]]
     return next((node for node in candidates if node and not node.raylet and runs_on(raylet, node)), None)
 
 
@@ -76,17 +76,10 @@ def _learn(view: View, node: Node, boot_ms: int) -> None:
     state.labels = {name: value for name, value in node.labels.items() if name != NODE_ID_LABEL}
     if size != state.size:
         state.size = size
-        for other in map(view.nodes.__getitem__, view.watched):
-            if other.phase in STARTING and other.node_type == node.node_type and other is not node:
+        for other in map(view.nodes.__getitem__, view.starting):
+            if other.node_type == node.node_type and other is not node:
                 other.size = size
                 refit(view, other)
-
-
-def is_outdated(view: View, node: Node) -> bool:
-    """Whether the cluster file has dropped its type or its host, or changed how such a node is made."""
-    name = node.instance.node_type if node.instance else node.node_type
-    node_type = view.cluster.node_types.get(name) if view.cluster and name == node.node_type else None
-    return node_type is None or node_type.digest != node.digest
 
 
 def leave(view: View, raylet_id: str, *, head_replaced: bool = False) -> None:

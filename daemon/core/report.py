@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Literal
+from typing import Final, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,6 +12,11 @@ from tidegate.daemon.core.keeping import Keeper, Kept
 from tidegate.daemon.core.shapes import shape_of
 from tidegate.daemon.core.view import STARTING, Activity, Node, PendingGang, Phase, Queue, View
 from tidegate.events import DEFERRALS, Bundles, Waiting, WaitReason
+
+STALLED: Final = (
+    "Ray queues a fraction of a GPU where the free fractions add up to it, even if no one device has that "
+    "much, and leaves it there. Use fractions that divide a device evenly."
+)
 
 State = Literal["reserved", "landing", "blocked", "open"]
 
@@ -49,6 +54,8 @@ def _queue(view: View, queue: Queue, reasons: list[Waiting]) -> Iterator[Standin
     if queue.landing:
         yield Standing(bundles=shape.bundles(queue.landing), state="landing")
     left = queue.unserved
+    if stalled := max(0, queue.pending - queue.reserved - queue.landing) - left:
+        yield Standing(bundles=shape.bundles(stalled), state="blocked", reason="stalled", detail=STALLED)
     for entry in reasons:
         if count := left if entry is reasons[-1] else min(left, entry.bundles.count):
             yield _waiting(entry, shape.bundles(count))
@@ -99,6 +106,8 @@ def _plainly(view: View, node: Node) -> Kept:
         return Kept("uninformed")
     if node.phase is Phase.RUNNING:
         return keeping.at_work(node)
+    if node.phase in STARTING:
+        return Kept("reserved")
     if node.phase is Phase.CLOSED:
         return Kept("finishing", node.interrupted_ms)
     if node.phase is Phase.SPENT and keeping.may_have_raylet(view, node):

@@ -32,7 +32,7 @@ def account_for(queue: Queue, count: int) -> None:
     queue.sure = max(0, queue.sure - count)
 
 
-def release(node: Node, queue: Queue, most: int) -> int:
+def release(view: View, node: Node, queue: Queue, most: int) -> int:
     """Release up to `most` of the node's reservations for a queue, and say how many that was."""
     held = node.reserved[queue.shape.key]
     count = min(most, held.count)
@@ -41,7 +41,13 @@ def release(node: Node, queue: Queue, most: int) -> int:
     add(node.free, queue.shape.needs, count)
     if not held.count:
         del node.reserved[queue.shape.key], queue.holders[node.id]
+        _watch(view, node)
     return count
+
+
+def _watch(view: View, node: Node) -> None:
+    if node.id in view.starting:
+        view.watched[node.id] = None
 
 
 def release_newest(view: View, queue: Queue, most: int, *, keep_until_ms: int = 0) -> int:
@@ -49,7 +55,7 @@ def release_newest(view: View, queue: Queue, most: int, *, keep_until_ms: int = 
     left = most
     while left > 0 and queue.holders:
         node = view.nodes[next(reversed(queue.holders))]
-        left -= release(node, queue, left)
+        left -= release(view, node, queue, left)
         node.wanted_until_ms = max(node.wanted_until_ms, keep_until_ms)
     return most - left
 
@@ -62,6 +68,7 @@ def release_gang(view: View, pending: PendingGang) -> None:
         for key in [key for key, held in node.reserved.items() if held.gang == pending.gang.id]:
             held = node.reserved.pop(key)
             add(node.free, held.shape.needs, held.count)
+        _watch(view, node)
     pending.holders.clear()
 
 
@@ -71,7 +78,7 @@ def reopen(view: View, node: Node, held: Reservation) -> None:
         release_gang(view, view.gangs[held.gang])
     else:
         queue = view.queues[held.shape.key]
-        queue.sure += release(node, queue, held.count)
+        queue.sure += release(view, node, queue, held.count)
 
 
 def reopen_all(view: View, node: Node) -> None:
@@ -102,7 +109,7 @@ def refit(view: View, node: Node) -> None:
             release_gang(view, view.gangs[held.gang])
         elif excess > 0:
             queue = view.queues[key]
-            timed.push(queue.landed, view.event_ms + SETTLE_MS, release(node, queue, excess))
+            timed.push(queue.landed, view.event_ms + SETTLE_MS, release(view, node, queue, excess))
 
 
 def offers_all(node: Node, names: Iterable[str]) -> bool:

@@ -1,6 +1,7 @@
 """Applies a new cluster file, or new prices, to the nodes that exist."""
 
 from tidegate.daemon.core import billing, failures
+from tidegate.daemon.core.lifecycle import review
 from tidegate.daemon.core.prices import price_of
 from tidegate.daemon.core.view import View
 from tidegate.events import ConfigRejected, Configured, NodeType, PricesChanged
@@ -20,6 +21,8 @@ def configured(view: View, event: Configured) -> None:
         if _make(old.node_types.get(name)) != _make(new.node_types.get(name)):
             state.size = state.labels = None
         state.backoff = None  # The edit may be the cure.
+    for node_id in view.starting:
+        review(view, view.nodes[node_id])
     _reprice(view)
 
 

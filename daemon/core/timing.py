@@ -10,6 +10,10 @@ DIP_MS: Final = 1_500
 """Longer than Ray leaves out part of a queue."""
 DECLINE_MS: Final = 30_000
 """A queue that stands still for this long, beside room that seems to fit it, does not fit."""
+STALL_MS: Final = 120_000
+"""The same beside an empty node, which shows that no other node would help either."""
+STALLED_MS: Final = 6 * 3_600_000
+"""How long nothing more is bought for such a queue, unless it moves."""
 NOTICE_MS: Final = 30_000
 """Longer than Ray takes to notice a dead node, and to ask for room for its work."""
 PACE_MS: Final = 5_000

@@ -159,6 +159,8 @@ class Queue(Struct):
     moved_ms: int = 0
     """When it last shrank, or a bundle landed."""
     rose_ms: int = 0
+    stalled: Timed = []
+    """Bundles that Ray would not even move to an empty node. They buy no other until they are due."""
     waits: WaitReason | None = None
 
     @property
@@ -171,8 +173,8 @@ class Queue(Struct):
 
     @property
     def unserved(self) -> int:
-        """Open or blocked."""
-        return max(0, self.pending - self.reserved - self.landing)
+        """What the planner is asked to find room for."""
+        return max(0, self.pending - self.reserved - self.landing - total(self.stalled))
 
 
 class PendingGang(Struct):
@@ -280,7 +282,10 @@ class View(Struct, kw_only=True):
     gone: dict[str, Node] = {}
     """The most recent ones only."""
     watched: dict[str, None] = {}
-    """Our nodes, but for those that simply run work. Only these can need a decision."""
+    """Our nodes that can need a decision: not those at work, nor those that boot for reserved work."""
+    starting: dict[str, None] = {}
+    join_due_ms: int = 0
+    """No starting node's deadline is earlier."""
     strangers: dict[str, None] = {}
     """Raylets other than the head's that match no machine of ours."""
     by_raylet: dict[str, str] = {}

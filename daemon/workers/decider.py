@@ -3,14 +3,29 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Final
 
 from msgspec.structs import replace
 
 from tidegate.daemon.core.decide import Decision, decide
 from tidegate.daemon.core.evolve import is_decision_point
 from tidegate.daemon.workers.projector import Projector
-from tidegate.events import DaemonStarted, Event, Fenced, LoadReported, Moment, Ticked
+from tidegate.events import (
+    AttemptStarted,
+    DaemonStarted,
+    DrainAccepted,
+    Event,
+    Fenced,
+    LoadReported,
+    Moment,
+    RayStarting,
+    SetupFinished,
+    StepFinished,
+    Ticked,
+)
 from tidegate.events.log import Deposed
+
+CHANGES_NO_DECISION: Final = (Moment, AttemptStarted, StepFinished, RayStarting, SetupFinished, DrainAccepted)
 
 
 class Decider:
@@ -74,7 +89,7 @@ class Decider:
     def _calls_for_decision(self, event: Event) -> bool:
         if isinstance(event, Fenced):
             return event.epoch != self.epoch
-        return not isinstance(event, Moment)
+        return not isinstance(event, CHANGES_NO_DECISION)
 
     def _wake_at(self, due: float) -> None:
         if due < self._due:

@@ -57,8 +57,8 @@ class Launcher:
             reusable = await once(provider.reusable(node_type), REUSE_TIMEOUT_S)
         except ProviderError:
             reusable = ()  # New machines will do as well.
-        watched = map(desk.view.nodes.__getitem__, desk.view.watched)
-        nodes = [node for node in watched if node.phase is Phase.REQUESTED and node.node_type == node_type]
+        starting = map(desk.view.nodes.__getitem__, desk.view.starting)
+        nodes = [node for node in starting if node.phase is Phase.REQUESTED and node.node_type == node_type]
         last_group = nodes[BATCH - 1].group if len(nodes) > BATCH else ""
         nodes = nodes[:BATCH] + [node for node in nodes[BATCH:] if last_group and node.group == last_group]
         if nodes:

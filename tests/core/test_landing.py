@@ -3,7 +3,7 @@
 from tests.core.bench import Bench
 from tests.scenarios.stage import cluster, kind
 from tidegate.daemon.core import report
-from tidegate.events import Bundles, LaunchRequested, Raylet, Usage
+from tidegate.events import Bundles, DrainRequested, LaunchRequested, Raylet, Usage
 
 CONFIG = cluster(upscaling_speed=None, four=kind({"CPU": 4}, max_workers=30))
 
@@ -91,3 +91,23 @@ def test_demand_beyond_a_limit_is_blocked_with_its_reason():
     pend(bench, 130)
     assert states(bench) == {"reserved": 120, "blocked": 10}
     assert report.demand(bench.view)[-1].reason == "type_max_workers"
+
+
+def test_room_that_ray_declines_buys_one_node_and_an_empty_node_that_it_declines_buys_no_more():
+    bench = Bench(cluster(gpus=kind({"GPU": 2}, idle_timeout_s=60)))
+    bench.report(
+        joined=(Raylet(id="own", total={"GPU": 2}),), usage=(Usage(raylet="own", used={"GPU": 1.4}),)
+    )
+    bench.wait_until(20_000)
+    bench.report(pending=(Bundles(resources={"GPU": 0.5}),))
+    bench.wait_until(49_000)
+    assert (states(bench), launched(bench)) == ({"reserved": 1}, 0)
+    bench.wait_until(50_000)
+    assert launched(bench) == 1
+    empty = Raylet(id="new", instance=bench.next_instance(), total={"GPU": 2})
+    bench.report(joined=(empty,), usage=(Usage(raylet="new", idle_ms=0),))
+    bench.wait_until(170_000)
+    assert [each.node for each in bench.commands(DrainRequested)] == ["e-1"]
+    bench.report(left=("new",))
+    bench.wait_until(3_600_000)
+    assert (states(bench), launched(bench)) == ({"blocked": 1}, 1)

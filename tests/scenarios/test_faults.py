@@ -42,7 +42,7 @@ def terminating_without_asking_ray(monkeypatch):
 
 
 def never_giving_up_on_a_node(monkeypatch):
-    monkeypatch.setattr(orders, "deadline_ms", lambda node: None)
+    monkeypatch.setattr(orders, "_give_up_on_late_nodes", lambda view: None)
 
 
 def a_termination_that_is_recorded_but_not_sent(monkeypatch):
