@@ -1,6 +1,6 @@
 """The values that events are made of. Amounts are in Ray's units: CPUs, devices, bytes."""
 
-from typing import Literal
+from typing import Final, Literal
 
 from msgspec import Struct
 
@@ -8,6 +8,11 @@ Resources = dict[str, float]
 Labels = dict[str, str]
 Selector = dict[str, str]
 """Label name to condition, in Ray's syntax: `a`, `!a`, `in(a,b)` or `!in(a,b)`."""
+
+DEVICES: Final = frozenset(
+    {"GPU", "TPU", "neuron_cores", "NPU", "HPU", "RBLN", "FURIOSA", "TTNPU", "MBLT", "MLU"}
+)
+"""Ray's unit-instance resources: a fraction of one must fit a single device."""
 
 
 class Value(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
