@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import Any, Final
 
 from tidegate import events
-from tidegate.daemon.core import demand, failures, instances, load, orders, settings, shadow
+from tidegate.daemon.core import demand, failures, instances, load, orders, settings, shadow, turnover
 from tidegate.daemon.core.timing import HEARTBEAT_MS
 from tidegate.daemon.core.view import View
 from tidegate.events import Command, Event, Fenced, LoadReported, Moment, Order
@@ -54,6 +54,7 @@ def _pass_time(view: View, event: Moment) -> None:
     if view.ray_problem is None and not view.parts:
         if (view.watched or view.starting) and view.listed:
             orders.pass_deadlines(view)
+        turnover.observe(view)
         if view.queues or view.gangs:
             demand.settle(view)
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from tidegate.daemon.core import demand, raylets
+from tidegate.daemon.core import demand, raylets, warmth
 from tidegate.daemon.core.lifecycle import is_outdated
 from tidegate.daemon.core.planner import floor_holders
 from tidegate.daemon.core.purchases import machine
@@ -108,7 +108,10 @@ class Keeper:
             return Kept("min_workers")
         if self._view.requested and any(node.id in self._floor for node in members):
             return Kept("request_resources")
-        return "idle" if members[0].phase is Phase.RUNNING else "unneeded"
+        if members[0].phase is not Phase.RUNNING:
+            return "unneeded"
+        idle_s = (self._view.now_ms - (members[0].idle_since_ms or 0) + 1) / 1000
+        return "idle" if idle_s > (self._cluster.node_types[name].idle_timeout_s or 0) else "consolidated"
 
     def _unwanted(self, node: Node) -> Removal | None:
         """Why a node should go as soon as it safely can, whatever the demand."""
@@ -130,12 +133,10 @@ class Keeper:
         if node.idle_since_ms is None and node.phase not in CANCELLABLE:
             return Kept("starting", node.deadline_ms)
         if node.idle_since_ms is not None:
-            timeout_s = (
-                REFRESH_MS / 1000 if unwanted else self._cluster.node_types[node.node_type].idle_timeout_s
-            )
-            if timeout_s is None:
+            due_ms = node.idle_since_ms + REFRESH_MS if unwanted else self._cold_ms(node, node.idle_since_ms)
+            if due_ms is None:
                 return Kept("no_idle_timeout")
-            if (due_ms := node.idle_since_ms + round(timeout_s * 1000)) > now_ms:
+            if due_ms > now_ms:
                 return Kept("idle_timeout", due_ms)
             if node.retry_ms > now_ms:
                 return Kept("drain_refused", node.retry_ms)
@@ -150,6 +151,17 @@ class Keeper:
     @cached_property
     def _in_doubt(self) -> bool:
         return demand.in_doubt(self._view)
+
+    def _cold_ms(self, node: Node, idle_since_ms: int) -> int | None:
+        """When an idle node may go: after its timeout, or once its type has had one too many for as long."""
+        timeout_s = self._cluster.node_types[node.node_type].idle_timeout_s
+        if timeout_s is None:
+            return None
+        timeout_ms, state = round(timeout_s * 1000), self._view.types[node.node_type]
+        spare_ms = None if node.group else warmth.last_needed_ms(state, self._serving[node.node_type])
+        if spare_ms is None:
+            return idle_since_ms + timeout_ms
+        return min(idle_since_ms + timeout_ms, max(spare_ms + timeout_ms, idle_since_ms + REFRESH_MS))
 
     @cached_property
     def _groups(self) -> dict[str, list[Node]]:

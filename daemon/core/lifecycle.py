@@ -4,7 +4,7 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from tidegate.daemon.core import billing
+from tidegate.daemon.core import billing, warmth
 from tidegate.daemon.core.planner import Offer, offer_of
 from tidegate.daemon.core.reservations import refit, reopen_all
 from tidegate.daemon.core.view import SERVING, STARTING, Node, Phase, TypeState, View
@@ -76,6 +76,7 @@ def review(view: View, node: Node) -> None:
         view.watched[node.id] = None
     else:
         view.watched.pop(node.id, None)
+    warmth.weigh(view, node)
     if billing.activity_of(node) != node.activity:
         billing.meter(view, node)
 

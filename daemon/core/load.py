@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from tidegate.daemon.core import demand, failures, raylets
+from tidegate.daemon.core import demand, failures, raylets, warmth
 from tidegate.daemon.core.lifecycle import move, review
 from tidegate.daemon.core.reservations import refit
-from tidegate.daemon.core.shapes import Amounts, amounts_of, shape_of
+from tidegate.daemon.core.shapes import Amounts, add, amounts_of, shape_of
 from tidegate.daemon.core.timing import REFRESH_MS
 from tidegate.daemon.core.view import Node, Phase, View
 from tidegate.events import LoadReported, Usage
@@ -37,6 +37,8 @@ def _drop_omitted(view: View, parts: Sequence[LoadReported]) -> None:
             raylets.rejoin(view, node)
         elif view.ray_problem is not None:
             node.deadline_ms += view.now_ms - max(view.ray_lost_ms, min(node.phase_ms, view.now_ms))
+    for state in view.types.values() if view.ray_problem else ():
+        warmth.assume_all_used(view, state)
     view.session, view.ray_problem, view.requested = parts[0].session, None, ()
 
     live = {raylet.id for part in parts for raylet in part.joined}
@@ -73,9 +75,13 @@ def _apply_usage(view: View, parts: Sequence[LoadReported], known_ms: int) -> No
             if node.usage is None or usage.used != node.usage.used:
                 before, node.used = node.used, amounts_of(usage.used)
                 changed.append(node)
+                add(view.used, before, -1)
+                add(view.used, node.used)
                 rise = {k: more for k, v in node.used.items() if (more := v - before.get(k, 0)) > 0}
                 if rise:
                     rises.append((node, rise))
+                    if node.managed:
+                        view.types[node.node_type].refilled_ms = view.now_ms
                 if node.declined and any(v > node.used.get(k, 0) for k, v in before.items()):
                     node.declined.clear()
             _apply_status(view, node, usage, known_ms)
@@ -99,6 +105,8 @@ def _apply_status(view: View, node: Node, usage: Usage, known_ms: int) -> None:
         busy_ms = known_ms if before.driver else known_ms - REFRESH_MS
         earliest_ms = busy_ms if node.idle_since_ms is None else node.idle_since_ms
         node.idle_since_ms = max(view.now_ms - usage.idle_ms, earliest_ms)
+        if node.managed and before.idle_ms is not None and node.idle_since_ms > earliest_ms + REFRESH_MS:
+            warmth.assume_all_used(view, view.types[node.node_type])
     if usage.draining and node.phase is Phase.RUNNING:
         node.closing = True
         move(view, node, Phase.CLOSED)

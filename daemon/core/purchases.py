@@ -6,12 +6,12 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from tidegate.daemon.core import demand, failures, lifecycle
+from tidegate.daemon.core import demand, failures, lifecycle, sizing, turnover
 from tidegate.daemon.core.draft import BATCH, Draft, batches
 from tidegate.daemon.core.planner import Machine, Offer, Plan, Problem, Purchase, plan
 from tidegate.daemon.core.prices import MICRO
 from tidegate.daemon.core.shapes import shape_of
-from tidegate.daemon.core.timing import PACE_MS
+from tidegate.daemon.core.timing import PACE_MS, REFRESH_MS
 from tidegate.daemon.core.view import SERVING, Node, Phase, View
 from tidegate.events import Bundles, DemandWaiting, LaunchRequested, RoomReserved, Waiting
 from tidegate.events.limits import MAX_NODES
@@ -19,11 +19,14 @@ from tidegate.events.limits import MAX_NODES
 LEAST_PACE: Final = 5
 WAITING_SHOWN: Final = 1_000
 RESERVATIONS_PER_COMMAND: Final = 2_000
+DRAINING: Final = (
+    "these tasks are short: present and starting nodes reach them about as soon as a new one"
+)
 
 
 def serve_demand(draft: Draft) -> None:
     view = draft.view
-    tasks = [queue.shape.bundles(count) for queue in view.queues.values() if (count := queue.unserved)]
+    tasks, deferred = _open_tasks(draft)
     gangs = [pending.gang for pending in demand.unserved_gangs(view)]
     short = any(
         node_type.min_workers > view.type_state(name).serving
@@ -31,10 +34,24 @@ def serve_demand(draft: Draft) -> None:
         if node_type.min_workers
     )
     if not (tasks or gangs or short or view.requested):
-        _publish(draft, [])
+        _publish(draft, deferred)
     elif gangs or short or view.requested or not _still_paced(draft):
         problem = replace(_means(draft), tasks=tasks, gangs=gangs, requested=view.requested)
-        _carry_out(draft, plan(problem), {offer.name: offer for offer in problem.offers})
+        _carry_out(draft, plan(problem), {offer.name: offer for offer in problem.offers}, deferred)
+
+
+def _open_tasks(draft: Draft) -> tuple[list[Bundles], list[Waiting]]:
+    """The tasks and actors to plan for, and those whose turn will come soon enough as it is."""
+    tasks, deferred = [], []
+    for queue in draft.view.queues.values():
+        if unserved := queue.unserved:
+            if count := turnover.worth_buying(draft.view, queue):
+                tasks.append(queue.shape.bundles(count))
+            if count < unserved:
+                rest = queue.shape.bundles(unserved - count)
+                deferred.append(Waiting(bundles=rest, reason="queue_draining", detail=DRAINING))
+                draft.is_due(draft.view.now_ms + REFRESH_MS)
+    return tasks, deferred
 
 
 def _still_paced(draft: Draft) -> bool:
@@ -53,7 +70,7 @@ def _means(draft: Draft) -> Problem:
         spending = sum(node.price for node in view.nodes.values())
         max_price = max(0, round(cluster.max_price_per_hour * MICRO) - spending)
     return Problem(
-        offers=[_offer(draft, name) for name in sorted(cluster.node_types)],
+        offers=sizing.with_handicaps(draft, [_offer(draft, name) for name in sorted(cluster.node_types)]),
         machines=machines(view),
         max_nodes=max(0, min(cluster.max_workers, MAX_NODES) - existing),
         max_price=max_price,
@@ -98,7 +115,7 @@ def machine(node: Node) -> Machine:
     )
 
 
-def _carry_out(draft: Draft, planned: Plan, offers: dict[str, Offer]) -> None:
+def _carry_out(draft: Draft, planned: Plan, offers: dict[str, Offer], deferred: list[Waiting]) -> None:
     draft.reserved_on.update(planned.placed)
     widest = max(map(len, planned.placed.values()), default=1)
     for batch in batches(list(planned.placed.items()), max(1, RESERVATIONS_PER_COMMAND // max(1, widest))):
@@ -114,7 +131,7 @@ def _carry_out(draft: Draft, planned: Plan, offers: dict[str, Offer]) -> None:
         _launch(draft, purchase, count, offers[name])
     detail = "upscaling_speed paces launches; raise it to start more nodes at once"
     paced = [Waiting(bundles=bundles, reason="pacing", detail=detail) for bundles in held_back.values()]
-    _publish(draft, [*planned.blocked, *paced])
+    _publish(draft, [*deferred, *planned.blocked, *paced])
     if paced:
         draft.is_due(draft.view.now_ms + PACE_MS)
 

@@ -5,7 +5,7 @@ from typing import Final
 from tidegate.daemon.core import demand, failures
 from tidegate.daemon.core.lifecycle import expect_join, forget, is_outdated, move, names_of, review, spend
 from tidegate.daemon.core.reservations import refit
-from tidegate.daemon.core.shapes import amounts_of
+from tidegate.daemon.core.shapes import add, amounts_of
 from tidegate.daemon.core.timing import SETTLE_MS, START_GRACE_MS
 from tidegate.daemon.core.view import STARTING, Node, Phase, View
 from tidegate.events import Failure, Raylet
@@ -87,6 +87,7 @@ def leave(view: View, raylet_id: str, *, head_replaced: bool = False) -> None:
     node = view.nodes.get(view.by_raylet.pop(raylet_id, ""))
     if node is None or node.raylet is None or node.raylet.id != raylet_id:
         return
+    add(view.used, node.used, -1)
     if not node.managed:
         forget(view, node)
         return

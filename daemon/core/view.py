@@ -129,6 +129,11 @@ class Node(Struct, kw_only=True):
     removal: Removal | None = None
     failure: Failure | None = None
 
+    share: int = 0
+    """How much of a node's worth it has in use, in thousandths."""
+    fullest: int = 0
+    """The highest load that it has had, in thousandths."""
+
     price: int = 0
     """Millionths of a dollar per hour."""
     activity: Activity | None = None
@@ -136,6 +141,42 @@ class Node(Struct, kw_only=True):
     metered_at: datetime = UNSTAMPED
     spent: dict[Activity, float] = {}
     """Dollars, up to `metered_at`."""
+
+
+class Fall(Struct):
+    """Tasks that seem to have ended. As many count as still seem so after the settling time."""
+
+    at_ms: int
+    run_ms: int
+    ended: int
+
+
+class Gauge(Struct, kw_only=True):
+    """A measurement of how fast one shape's queue drains."""
+
+    shape: Shape
+    began_ms: int
+    at_ms: int = 0
+    queued_ms: int = 0
+    """When any of it was last pending."""
+    outlived: bool = False
+    """Whether its queue is gone."""
+    running: int = 0
+    """How many of the shape the cluster's usage could be."""
+    others: int
+    """How many of those ran before the queue formed, and so may be other work."""
+    most_own: int = 0
+    unfinished: int = 0
+    """Pending and running, when the count of ended tasks last started."""
+    run_ms: int = 0
+    """The time spent running since then, summed over tasks."""
+    fall: Fall | None = None
+    proven_ended: int = 0
+    proven_run_ms: int = 0
+
+    @property
+    def own(self) -> int:
+        return max(0, self.running - self.others)
 
 
 class Queue(Struct):
@@ -214,6 +255,12 @@ class TypeState(Struct):
     """Zones without capacity, each with the time at which it is tried again."""
     paced: Timed = []
     """Recent launches for tasks and actors."""
+    in_use: int = 0
+    """The sum of its nodes' shares."""
+    peaks: list[tuple[int, int]] = []
+    """When that many nodes' worth were last in use: oldest and highest first."""
+    refilled_ms: int = 0
+    """When work last landed on one of its nodes."""
     launched: int = 0
     terminated: int = 0
     failed: int = 0
@@ -297,6 +344,11 @@ class View(Struct, kw_only=True):
     requested: tuple[Bundles, ...] = ()
     rises: list[tuple[int, Amounts]] = []
     """Usage that has just appeared, for shapes whose pending count shows a little later."""
+    used: Amounts = {}
+    """Of all raylets together."""
+    gauges: dict[str, Gauge] = {}
+    task_ms: dict[str, int] = {}
+    """By shape: how long one task ran, when its queue last drained."""
     waiting: tuple[Waiting, ...] = ()
     incidents: list[Incident] = []
     proposed: dict[str, int] = {}

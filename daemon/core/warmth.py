@@ -1,0 +1,78 @@
+"""How many nodes' worth of each type were in use within the idle timeout. That many stay warm.
+
+Ray spreads work, so every node may be a little busy for ever while half of them would do. Usage names no
+shapes, and so no packing can be computed from it. Instead a node counts as able to hold the most that it
+has been seen to hold.
+"""
+
+from bisect import bisect_right
+from typing import Final
+
+from tidegate.daemon.core.view import STARTING, Node, Phase, TypeState, View
+
+WHOLE: Final = 1_000
+"""One node's worth."""
+IN_USE: Final = (Phase.RUNNING, Phase.DRAINING, Phase.CLOSED)
+
+
+def weigh(view: View, node: Node) -> None:
+    """Due whenever a node's phase or usage changes."""
+    state = view.types[node.node_type]
+    share = _share(node)
+    if share < node.share:
+        _mark(view, state, _nodes(state.in_use))
+    state.in_use += share - node.share
+    node.share = share
+
+
+def _share(node: Node) -> int:
+    if node.phase not in IN_USE or node.idle_since_ms is not None:
+        return WHOLE if node.phase in STARTING else 0
+    now = load(node)
+    node.fullest = max(node.fullest, now)
+    return WHOLE * now // node.fullest if now and runs_only_tasks(node) else WHOLE
+
+
+def load(node: Node) -> int:
+    """The largest share in use of any of its resources."""
+    size = node.size
+    return max([WHOLE * used // size[name] for name, used in node.used.items() if name in size], default=0)
+
+
+def runs_only_tasks(node: Node) -> bool:
+    usage = node.usage
+    return usage is not None and bool(node.used) and not (usage.driver or usage.actors or usage.gangs)
+
+
+def assume_all_used(view: View, state: TypeState) -> None:
+    """For work that we could not see: while Ray was unreachable, or between two of its reports."""
+    _mark(view, state, state.serving)
+
+
+def warm(view: View, state: TypeState, timeout_ms: int) -> tuple[int, int]:
+    """How many nodes must stay, and the time at which that may next fall."""
+    now = _nodes(state.in_use)
+    first = bisect_right(state.peaks, view.now_ms - timeout_ms, key=lambda peak: peak[0])
+    if first == len(state.peaks):
+        return now, 0
+    at_ms, nodes = state.peaks[first]
+    return max(now, nodes), at_ms + timeout_ms
+
+
+def last_needed_ms(state: TypeState, nodes: int) -> int | None:
+    """When so many nodes were last all needed. None if they are now, or if it is the last one."""
+    if nodes <= max(1, _nodes(state.in_use)):
+        return None
+    lower = bisect_right(state.peaks, -nodes, key=lambda peak: -peak[1])
+    return state.peaks[lower - 1][0] if lower else None
+
+
+def _nodes(shares: int) -> int:
+    return -(-shares // WHOLE)
+
+
+def _mark(view: View, state: TypeState, nodes: int) -> None:
+    """Only a peak that no later one reaches matters, so the list is no longer than the type has had nodes."""
+    while state.peaks and state.peaks[-1][1] <= nodes:
+        state.peaks.pop()
+    state.peaks.append((view.event_ms, nodes))
