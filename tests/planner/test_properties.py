@@ -13,8 +13,7 @@ from msgspec.structs import replace
 
 from tests.planner.support import GIB, bought, check, cost, gang, holds, machine, nodes_of, offer, plan, some
 from tests.support.data import REPO
-from tidegate.daemon.core.planner import Machine, Problem
-from tidegate.daemon.core.planner.floor import floor_holders
+from tidegate.daemon.core.planner import Machine, Problem, floor_holders
 from tidegate.daemon.core.shapes import add, shape_of
 
 SEEDS = int(os.environ.get("TIDEGATE_TEST_SEEDS", 150))

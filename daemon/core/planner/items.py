@@ -12,11 +12,8 @@ from msgspec import Struct
 
 from tidegate.daemon.core.shapes import UNIT, Amounts, Shape, add, shape_of
 from tidegate.events import Bundles, Gang, Selector
+from tidegate.events.values import DEVICES
 
-DEVICES: Final = frozenset(
-    {"GPU", "TPU", "neuron_cores", "NPU", "HPU", "RBLN", "FURIOSA", "TTNPU", "MBLT", "MLU"}
-)
-"""Ray's unit-instance resources: a fraction of one must fit a single device."""
 IMPLICIT: Final = "node:__internal_implicit_resource_"
 """Every node has 1 of each resource whose name starts so."""
 APART: Final = f"{IMPLICIT}apart:"

@@ -13,9 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tidegate.daemon.core.planner.bins import Bin
-from tidegate.daemon.core.planner.items import DEVICES, Item
+from tidegate.daemon.core.planner.items import Item
 from tidegate.daemon.core.planner.rooms import Room
 from tidegate.daemon.core.shapes import UNIT
+from tidegate.events.values import DEVICES
 
 Floats = NDArray[np.float64]
 Indexes = NDArray[np.intp]

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from tidegate.daemon.core.planner.answer import answer
 from tidegate.daemon.core.planner.floor import raise_floor
-from tidegate.daemon.core.planner.items import DEVICES, Demand, Group, demand_of, groups_of, parts_of
+from tidegate.daemon.core.planner.items import Demand, Group, demand_of, groups_of, parts_of
 from tidegate.daemon.core.planner.problem import Plan, Problem
 from tidegate.daemon.core.planner.reasons import Explainer, Reason
 from tidegate.daemon.core.planner.rooms import Room, room_on
@@ -16,6 +16,7 @@ from tidegate.daemon.core.planner.sieve import Sieve
 from tidegate.daemon.core.planner.stock import Stock, stock_of
 from tidegate.daemon.core.shapes import UNIT
 from tidegate.events import Waiting
+from tidegate.events.values import DEVICES
 
 SURCHARGES: Final = (1, 1000)
 """Times the median cost of a node, for the plans that are tried when nodes are scarce."""

@@ -23,6 +23,8 @@ OPTIONS: Final = {
 DUAL: Final = 1
 PRIMAL: Final = 4
 MAX_COST_RATIO: Final = 1e5
+LEAST_COST: Final = 0.01
+"""Of a node that is free of charge, against the cheapest other: enough not to be wasted."""
 PENALTY: Final = 50
 """A bundle without a node costs as much as this many of the dearest nodes."""
 TIE: Final = 1e-5
@@ -159,7 +161,9 @@ def _costs(bins: Sequence[Bin]) -> Floats:
     ranks = np.array([bin.weight % COST // PLACE**2 for bin in bins], float) / np.maximum(costs, 1)
     least = max(costs[costs > 0].min(initial=costs.max()), costs.max() / MAX_COST_RATIO, 1)
     paid = np.array([bool(bin.weight) for bin in bins])
-    result: Floats = (costs / least + TIE * paid) * (1 + 10 * TIE * ranks / max(1, ranks.max()))
+    result: Floats = (
+        np.maximum(costs / least + TIE, LEAST_COST) * paid * (1 + 10 * TIE * ranks / max(1, ranks.max()))
+    )
     return result
 
 

@@ -104,6 +104,13 @@ def _misfit(item: Item, stock: Stock) -> str:
     for name, amount, unlisted in item.wants:
         most = max((offer.size.get(name, unlisted) for offer in matching), default=0)
         if not most:
+            if meant := [
+                each
+                for offer in offers
+                for each in offer.size
+                if each != name and each.lower() == name.lower()
+            ]:
+                return f"{types} offers {name}. Letter case matters: did you mean {min(meant)}?"
             return f"{types} offers {name}. Add it to a type's `resources`, or add a type that has it."
         if most < amount:
             needed, largest = words.amount(name, amount / UNIT), words.amount(name, most / UNIT)

@@ -45,7 +45,7 @@ def runners_up(stock: Stock, winner: Ware, rooms: Sequence[Room]) -> list[Ware]:
 def rivals_of(
     stock: Stock, winner: Ware, load: Load, count: int, others: Sequence[Ware]
 ) -> tuple[Rival, ...]:
-    """How each of the others does with the bundles of `count` nodes. Those that could hold them come first."""
+    """How each of the others does with the bundles of `count` nodes, cheapest first."""
     found = [rival for ware in others if (rival := _judge(stock, winner, load, count, ware))]
     return tuple(sorted(found, key=lambda rival: (rival.price_per_hour is None, rival.price_per_hour or 0)))
 

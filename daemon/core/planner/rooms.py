@@ -6,11 +6,12 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tidegate.daemon.core.planner.items import APART, DEVICES, IMPLICIT, Demand, Item, share_out
+from tidegate.daemon.core.planner.items import APART, IMPLICIT, Demand, Item, share_out
 from tidegate.daemon.core.planner.labels import matches
 from tidegate.daemon.core.planner.problem import Machine, Offer
 from tidegate.daemon.core.shapes import UNIT, Amounts
 from tidegate.events import Cause, Labels
+from tidegate.events.values import DEVICES
 
 Load = tuple[tuple[Item, int], ...]
 
@@ -125,7 +126,7 @@ def room_on(machine: Machine, fractions: Mapping[str, Sequence[int]]) -> Room:
 
 
 def _guess_rests(size: int, unused: int, fractions: Sequence[int]) -> Counter[int]:
-    """Ray reports only a sum. If that is a multiple of a fraction in demand, it is likely more of the same."""
+    """Ray reports only a sum. A multiple of a fraction in demand is likely more of the same."""
     for fraction in fractions:
         count, odd = divmod(size - unused, fraction)
         rests = Counter[int]()

@@ -6,9 +6,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tidegate.daemon.core.planner.bins import Bin, Budget, weight_of
-from tidegate.daemon.core.planner.items import DEVICES
 from tidegate.daemon.core.planner.problem import Offer, Problem
 from tidegate.daemon.core.planner.rooms import Room
+from tidegate.events.values import DEVICES
 
 
 class Ware(Struct, frozen=True, eq=False):
