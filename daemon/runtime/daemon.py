@@ -25,7 +25,7 @@ from tidegate.daemon.runtime.service import Service, together
 from tidegate.daemon.runtime.shelf import Shelf
 from tidegate.daemon.runtime.term import Term
 from tidegate.daemon.workers.projector import Projector
-from tidegate.events import FORMAT
+from tidegate.events import FORMAT, phrases
 from tidegate.events.errors import TidegateError
 from tidegate.events.jetstream import JetStreamLog, Link, connect
 from tidegate.events.log import Deposed, LogGap
@@ -118,7 +118,7 @@ class Daemon:
         self._in_charge = False
         self._established = settings.standby
         """Whether the start went well, after which trouble with Ray is waited out."""
-        self._metrics = Metrics(lambda: self._view, self._problem)
+        self._metrics = Metrics(lambda: self._view, lambda: link.problem)
         service.status = self._status
 
     async def run(self, url: str, name: LogName) -> None:
@@ -193,15 +193,14 @@ class Daemon:
             if other and other != said:
                 logger.info("Standing by for the daemon in charge (%s)", said := other)
 
-    def _problem(self) -> str | None:
-        return self._link.problem
-
     def _status(self) -> str:
         view = self._view
-        if problem := self._problem():
+        if problem := self._link.problem:
             return problem
         if not (view and self._in_charge):
             return "standing by" if view and self._settings.standby else "starting"
+        if view.ray_problem == "not_read":
+            return "in charge, and about to read Ray's load"
         if view.ray_problem:
-            return f"not scaling: Ray is {view.ray_problem.replace('_', ' ')}"
+            return f"not scaling: {phrases.RAY_PROBLEMS[view.ray_problem]}"
         return f"in charge of {counted(sum(node.managed for node in view.nodes.values()), 'worker')}"

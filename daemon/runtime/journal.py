@@ -26,7 +26,7 @@ class Journal:
             return
         if is_failure(event):
             failure: e.Failure | None = getattr(event, "failure", None)
-            where = f" See {self._private.path(failure.note)}" if failure and failure.note else ""
+            where = f". See {self._private.path(failure.note)}" if failure and failure.note else ""
             logger.warning("%s%s", sentence(event), where)
         elif isinstance(event, NOTABLE):
             shadow = isinstance(event, e.Command) and self._view.daemon and self._view.daemon.shadow

@@ -27,9 +27,7 @@ def add_events(daemon, raylets, count):
     async def publish(reader):
         view, link = await reader.view(), reader.log.link
         for n in range(count):
-            usage = Usage(
-                raylet=raylets[n % len(raylets)].id.hex()[:ID_DIGITS], used={"CPU": 4, "disk": n % 7}
-            )
+            usage = Usage(raylet=raylets[n % len(raylets)].id.hex()[:ID_DIGITS], used={"CPU": 2 + n % 3})
             report = LoadReported(
                 at=now(), epoch=view.daemon.epoch, uptime_ms=view.now_ms - view.epoch_ms, usage=(usage,)
             )
@@ -44,6 +42,7 @@ def restart():
     def seconds_to_launch():
         daemon.start()
         asked, _, called = rig.launch()
+        print(f"a start took {called - asked:.2f} s", file=sys.stderr)
         time.sleep(3)
         return called - asked
 
