@@ -61,7 +61,6 @@ class Machine:
     state: Literal["running", "stopped", "gone"] = "running"
     told_to_start: bool = False
     raylet: RayNode | None = None
-    doomed_s: float | None = None
     ended_s: float | None = None
     failure: Failure | None = None
 
@@ -90,6 +89,7 @@ class ModelCloud(Provider):
         self._by_token: dict[tuple[str, str], list[Machine]] = {}
         self._shown: dict[tuple[Machine, str], Instance] = {}
         self._alive: Counter[str] = Counter()
+        self._doomed: dict[Machine, float] = {}
         self._to_stick = 0
 
     @property
@@ -113,7 +113,7 @@ class ModelCloud(Provider):
         self._to_stick += count
 
     def preempt(self, machine: Machine, notice_s: float = 0) -> None:
-        machine.doomed_s = self._loop.time() + notice_s
+        self._doomed[machine] = self._loop.time() + notice_s
         self._loop.call_later(notice_s, self._end, machine, "preempted")
 
     async def launch(self, attempt: Attempt) -> Sequence[Instance]:
@@ -159,7 +159,7 @@ class ModelCloud(Provider):
 
     async def interruptions(self) -> Mapping[str, int]:
         now_s = self._loop.time()
-        return {each.id: int(each.doomed_s - now_s) for each in self.live if each.doomed_s is not None}
+        return {each.id: int(at_s - now_s) for each, at_s in self._doomed.items() if each.ended_s is None}
 
     def _allowance(self, attempt: Attempt) -> int:
         name, wanted, dice = attempt.node_type, len(attempt.nodes), self._dice
