@@ -46,15 +46,14 @@ class Books:
         for group in self._groups.values():
             group.observe(wishes.leaving)
             self.spared += group.release(wishes.leaving)
+            self._ledger.ended += [self._ended(group, replica, host) for replica, host in group.ended]
+        del self._ledger.ended[:-MAX_ENDED]
         for attempt in wishes.attempts:
             self._add(attempt)
-        ended = []
         for group in self._groups.values():
             group.take_back()
             if wishes.listing:
                 group.adopt()
-            ended += [self._ended(group, replica, host) for replica, host in group.ended]
-        self._ledger.ended = [*self._ledger.ended, *ended][-MAX_ENDED:]
         self._ledger.groups = {
             name: group.account for name, group in self._groups.items() if group.account != Account()
         }
@@ -97,10 +96,9 @@ class Books:
         }
 
     def _add(self, attempt: Attempt) -> None:
-        groups = self._groups.values()
-        replicas = [replica for group in groups for replica in group.account.replicas]
-        known = [*replicas, *(replica for group in groups for replica, _ in group.ended), *self._ledger.ended]
-        if attempt.node_type in self._groups and all(each.attempt != attempt.id for each in known):
+        replicas = [replica for group in self._groups.values() for replica in group.account.replicas]
+        known = {each.attempt for each in replicas} | {each.attempt for each in self._ledger.ended}
+        if attempt.node_type in self._groups and attempt.id not in known:
             self._groups[attempt.node_type].add(attempt, MAX_PODS - sum(len(each.hosts) for each in replicas))
 
     def _spec_changes(self) -> Iterator[tuple[str, object]]:
@@ -136,7 +134,7 @@ class Books:
 
     def _troubles(self, group: Group, replica: Replica, blamed: Group | None) -> Iterator[Trouble | None]:
         """One host that cannot start fails its whole replica."""
-        if replica.asked_s:
+        if replica.asked_s is not None:
             refused = refusal(self._snapshot.cluster) if group is blamed else None
             yield why_not_created(refused, self._snapshot.now_s - replica.asked_s, self._timeout_s)
         else:
@@ -146,7 +144,9 @@ class Books:
     def _ended(self, group: Group, replica: Replica, host: Host) -> Instance:
         pod = None if host.released else group.pods.get(host.pod)
         return replace(
-            _instance(group, replica, host), state="gone", failure=self._failure(pod and why_ended(pod))
+            _instance(group, replica, host),
+            state="gone",
+            failure=self._failure(why_ended(pod) if pod else None),
         )
 
     def _failure(self, trouble: Trouble | None) -> Failure | None:

@@ -33,10 +33,11 @@ class Group:
         """A name stays in `workersToDelete` until its pod is gone, or the operator would count it again."""
         self.ended: list[tuple[Replica, Host]] = []
         self._spares: list[list[Pod]] = []
+        self._ending = {pod.name for pod in pods if pod.ending}
 
     def observe(self, leaving: Collection[str]) -> None:
         """Forget the hosts whose pods have ended, and give new pods to the replicas that wait for some."""
-        live = {name: pod for name, pod in self.pods.items() if not pod.ending and name not in self.doomed}
+        live = self.pods.keys() - self._ending - self.doomed
         for replica in self._made():
             lost = [host for host in replica.hosts if host.pod not in live]
             self.ended += [(replica, host) for host in lost]
@@ -45,7 +46,7 @@ class Group:
                 self._owe(0 if any(host.among(leaving) for host in lost) else CLAIM_S)
         self.account.replicas = [replica for replica in self.account.replicas if replica.hosts]
         owned = {host.pod for replica in self.account.replicas for host in replica.hosts}
-        self._gather([pod for name, pod in live.items() if name not in owned])
+        self._gather([self.pods[name] for name in live - owned])
         self._bind()
         # If someone else has lowered `replicas`, it is put back to cover all that may hold work.
         working = len(self._made()) + sum(map(_started, self._spares))
@@ -56,6 +57,7 @@ class Group:
         for spare in [spare for spare in self._spares if any(pod.name in leaving for pod in spare)]:
             self._adopt(spare)
         kept, spared = [], []
+        others_stay = any(not host.among(leaving) for replica in self._made() for host in replica.hosts)
         for replica in self.account.replicas:
             hosts = [host for host in replica.hosts if host.among(leaving)]
             if any(self._rejoining(host) for host in hosts):
@@ -68,7 +70,7 @@ class Group:
                 continue
             self.ended += [(replica, host) for host in replica.hosts]
             pods = [host.pod for host in replica.hosts if host.pod]
-            if pods and not self._may_be_replaced_meanwhile(replica, leaving):
+            if pods and not (others_stay and self._may_be_replaced_meanwhile(replica)):
                 self._lower(pods)
             else:
                 self.doomed.update(pods)
@@ -128,7 +130,7 @@ class Group:
         return self.spec.within_bounds(0)
 
     def _made(self) -> list[Replica]:
-        return [replica for replica in self.account.replicas if not replica.asked_s]
+        return [replica for replica in self.account.replicas if replica.asked_s is None]
 
     def _unclaimed(self) -> list[list[Pod]]:
         """A replica that waits may have some of its pods already."""
@@ -150,10 +152,10 @@ class Group:
 
     def _bind(self) -> None:
         whole = [spare for spare in self._spares if len(spare) == self.spec.hosts]
-        waiting = [replica for replica in self.account.replicas if replica.asked_s]
+        waiting = [replica for replica in self.account.replicas if replica.asked_s is not None]
         for replica, spare in zip(waiting, whole, strict=False):
             self._spares.remove(spare)
-            replica.asked_s = 0
+            replica.asked_s = None
             replica.hosts = replica.hosts[: len(spare)]
             for host, pod in zip(replica.hosts, spare, strict=False):
                 host.pod = pod.name
@@ -169,7 +171,8 @@ class Group:
     def _lower(self, pods: list[str]) -> None:
         """The operator counts a terminating pod unless it is named, and would find one too many."""
         self.count -= 1
-        self.doomed.update(pods, (name for name, pod in self.pods.items() if pod.ending))
+        self.doomed.update(pods, self._ending)
+        self._ending.clear()
 
     def _may_lower_blindly(self, due_s: int) -> bool:
         """With no pod to name, one that the operator makes meanwhile would have it delete any of them."""
@@ -181,16 +184,14 @@ class Group:
             or self._snapshot.now_s - due_s >= OPERATOR_PATIENCE_S
         )
 
-    def _may_be_replaced_meanwhile(self, replica: Replica, leaving: Collection[str]) -> bool:
-        """A drained pod that will not restart is about to end. Its successor is safer to name.
+    def _may_be_replaced_meanwhile(self, replica: Replica) -> bool:
+        """A drained pod that cannot restart is about to end, so the count is lowered with its successor.
 
-        An adopted pod may be a successor that started too soon for that, so it gets no successor.
+        Not so for an adopted pod: it may be a successor that started too soon, and so might the next.
         """
         pod = self.pods[replica.hosts[0].pod]
-        if self._snapshot.cluster.spec.enable_in_tree_autoscaling or pod.spec.restart_policy != "Never":
-            return False
-        hosts = (host for other in self._made() for host in other.hosts)
-        return pod.started and bool(replica.attempt) and any(not host.among(leaving) for host in hosts)
+        picks = not self._snapshot.cluster.spec.enable_in_tree_autoscaling
+        return picks and pod.spec.restart_policy == "Never" and pod.started and bool(replica.attempt)
 
     def _rejoining(self, host: Host) -> bool:
         pod = self.pods.get(host.pod)

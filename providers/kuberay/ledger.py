@@ -39,7 +39,7 @@ class Replica(Struct, omit_defaults=True):
     attempt: str = ""
     name: str = ""
     """Only if it has several hosts."""
-    asked_s: int = 0
+    asked_s: int | None = None
     """Until it has pods: when it was asked for."""
 
 

@@ -16,7 +16,7 @@ class Object(Struct, frozen=True, kw_only=True, rename="camel"):
     """Part of a Kubernetes object. Fields that are not named are skipped."""
 
 
-class Metadata(Object, kw_only=True):
+class Metadata(Object, frozen=True, kw_only=True):
     name: str
     uid: str = ""
     generation: int = 0
@@ -26,7 +26,7 @@ class Metadata(Object, kw_only=True):
     deletion_timestamp: datetime | None = None
 
 
-class Condition(Object, kw_only=True):
+class Condition(Object, frozen=True, kw_only=True):
     type: str
     status: str
     reason: str = ""
@@ -34,18 +34,18 @@ class Condition(Object, kw_only=True):
     last_transition_time: datetime | None = None
 
 
-class Status(Object, kw_only=True):
+class Status(Object, frozen=True, kw_only=True):
     conditions: tuple[Condition, ...] = ()
 
     def condition(self, kind: str, status: str = "True") -> Condition | None:
         return next((each for each in self.conditions if (each.type, each.status) == (kind, status)), None)
 
 
-class ScaleStrategy(Object, kw_only=True):
+class ScaleStrategy(Object, frozen=True, kw_only=True):
     workers_to_delete: list[str] | None = None
 
 
-class WorkerGroup(Object, kw_only=True):
+class WorkerGroup(Object, frozen=True, kw_only=True):
     group_name: str
     replicas: int = 0
     min_replicas: int = 0
@@ -67,20 +67,20 @@ class WorkerGroup(Object, kw_only=True):
         return min(max(replicas, self.min_replicas), self.max_replicas)
 
 
-class RayClusterSpec(Object, kw_only=True):
+class RayClusterSpec(Object, frozen=True, kw_only=True):
     worker_group_specs: tuple[WorkerGroup, ...] = ()
     enable_in_tree_autoscaling: bool = False
     """Without it, the operator deletes pods of its own choice whenever a group has too many."""
     suspend: bool = False
 
 
-class RayCluster(Object, kw_only=True):
+class RayCluster(Object, frozen=True, kw_only=True):
     metadata: Metadata
     spec: RayClusterSpec
     status: Status = Status()
 
 
-class Happening(Object, kw_only=True):
+class Happening(Object, frozen=True, kw_only=True):
     """A container's waiting, running or ending."""
 
     reason: str = ""
@@ -89,19 +89,19 @@ class Happening(Object, kw_only=True):
     exit_code: int = 0
 
 
-class ContainerState(Object, kw_only=True):
+class ContainerState(Object, frozen=True, kw_only=True):
     waiting: Happening | None = None
     running: Happening | None = None
     terminated: Happening | None = None
 
 
-class ContainerStatus(Object, kw_only=True):
+class ContainerStatus(Object, frozen=True, kw_only=True):
     name: str
     state: ContainerState = ContainerState()
     restart_count: int = 0
 
 
-class PodStatus(Status, kw_only=True):
+class PodStatus(Status, frozen=True, kw_only=True):
     phase: str = "Pending"
     reason: str = ""
     message: str = ""
@@ -110,16 +110,16 @@ class PodStatus(Status, kw_only=True):
     container_statuses: tuple[ContainerStatus, ...] = ()
 
 
-class Container(Object, kw_only=True):
+class Container(Object, frozen=True, kw_only=True):
     name: str
 
 
-class PodSpec(Object, kw_only=True):
+class PodSpec(Object, frozen=True, kw_only=True):
     containers: tuple[Container, ...]
     restart_policy: str = "Always"
 
 
-class Pod(Object, kw_only=True):
+class Pod(Object, frozen=True, kw_only=True):
     metadata: Metadata
     spec: PodSpec
     status: PodStatus = PodStatus()
@@ -159,7 +159,7 @@ class Pod(Object, kw_only=True):
         )
 
 
-class PodList(Object, kw_only=True):
+class PodList(Object, frozen=True, kw_only=True):
     items: tuple[Pod, ...]
 
 

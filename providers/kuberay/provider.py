@@ -7,7 +7,7 @@ from typing import Final
 from msgspec import Struct
 
 from tidegate.events import Attempt, Instance
-from tidegate.providers.base import Provider, ProviderError, Site
+from tidegate.providers.base import Progress, Provider, ProviderError, Site
 from tidegate.providers.kuberay.api import Api
 from tidegate.providers.kuberay.books import Books, Wishes
 from tidegate.providers.kuberay.ledger import MAX_PODS
@@ -50,6 +50,9 @@ class KubeRay(Provider):
         wishes, books = self._next_round()
         wishes.listing = True
         return (await books).instances
+
+    async def set_up(self, node: str, instance: Instance, progress: Progress) -> None:
+        """A pod starts Ray by itself."""
 
     async def terminate(self, instances: Sequence[Instance]) -> None:
         wishes, books = self._next_round()

@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Any, Final
 
 from tidegate.daemon.config.kuberay.manifest import ClusterSection, GroupSection, Settings, WorkerSection
@@ -89,7 +90,7 @@ def _resources(group: GroupSection, where: str) -> Resources:
             continue
         if parameter in group.ray_start_params:
             value = group.ray_start_params[parameter]
-            found[name] = convert(value, Count, f"{where}.rayStartParams.{parameter}")  # type: ignore[arg-type]
+            found[name] = convert(value, Count, f"{where}.rayStartParams.{parameter}")
             continue
         amounts = _container_amounts(group, stands_for, f"{where}.template.spec.containers[0].resources")
         if amounts := [amount for amount in amounts if amount or name in ("CPU", "memory")]:
@@ -116,7 +117,7 @@ def _quantity(value: object, where: str) -> int:
     from kubernetes.utils.quantity import parse_quantity
 
     try:
-        number = parse_quantity(str(value))  # type: ignore[no-untyped-call]
+        number: Decimal = parse_quantity(str(value))  # type: ignore[no-untyped-call]
         if 0 <= number <= LARGEST_QUANTITY:
             return math.ceil(number)
     except (ValueError, ArithmeticError):

@@ -27,37 +27,37 @@ class Section(Struct, frozen=True, kw_only=True, rename="camel"):
     """Keys that are not named are Kubernetes's business."""
 
 
-class Metadata(Section, kw_only=True):
+class Metadata(Section, frozen=True, kw_only=True):
     name: Name
     namespace: str = ""
     annotations: dict[str, Any] = {}
 
 
-class Variable(Section, kw_only=True):
+class Variable(Section, frozen=True, kw_only=True):
     name: str
     value: Any = ""
 
 
-class ContainerResources(Section, kw_only=True):
+class ContainerResources(Section, frozen=True, kw_only=True):
     limits: dict[str, Any] = {}
     requests: dict[str, Any] = {}
 
 
-class Container(Section, kw_only=True):
+class Container(Section, frozen=True, kw_only=True):
     resources: ContainerResources = ContainerResources()
     env: tuple[Variable, ...] = ()
 
 
-class PodSpec(Section, kw_only=True):
+class PodSpec(Section, frozen=True, kw_only=True):
     containers: Annotated[tuple[Container, ...], Meta(min_length=1)]
     node_selector: dict[str, Any] = {}
 
 
-class Template(Section, kw_only=True):
+class Template(Section, frozen=True, kw_only=True):
     spec: PodSpec
 
 
-class GroupSection(Section, kw_only=True):
+class GroupSection(Section, frozen=True, kw_only=True):
     template: Template
     ray_start_params: dict[str, Any] = {}
     resources: dict[str, Any] = {}
@@ -68,7 +68,7 @@ class GroupSection(Section, kw_only=True):
         return self.template.spec.containers[0]
 
 
-class WorkerSection(GroupSection, kw_only=True):
+class WorkerSection(GroupSection, frozen=True, kw_only=True):
     group_name: Name
     replicas: int = 0
     min_replicas: Count = 0
@@ -79,14 +79,14 @@ class WorkerSection(GroupSection, kw_only=True):
     suspend: bool = False
 
 
-class AutoscalerOptions(Section, kw_only=True):
+class AutoscalerOptions(Section, frozen=True, kw_only=True):
     idle_timeout_seconds: Count = 60
     upscaling_mode: Literal["Default", "Aggressive", "Conservative"] = "Default"
     image: str = ""
     version: str = ""
 
 
-class ClusterSection(Section, kw_only=True):
+class ClusterSection(Section, frozen=True, kw_only=True):
     head_group_spec: GroupSection
     worker_group_specs: tuple[WorkerSection, ...] = ()
     autoscaler_options: AutoscalerOptions = AutoscalerOptions()
