@@ -4,6 +4,7 @@ import asyncio
 import fcntl
 import logging
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -90,6 +91,8 @@ class OwnNats:
             await asyncio.sleep(WATCH_S)
             stuck_s = stuck_s + WATCH_S if troubled() and self._listens() else 0
             if self._process and stuck_s > STUCK_S:
+                free_mb = shutil.disk_usage(self.directory).free // 10**6
+                logger.warning("nats-server is stuck, with %d MB free in %s", free_mb, self.directory)
                 self._process.kill()
                 stuck_s = 0
             if self._process and self._process.poll() is not None:

@@ -1,6 +1,7 @@
 """A long-running process: its signals, its lines on standard error, and what it tells systemd."""
 
 import asyncio
+import errno
 import logging
 import os
 import signal
@@ -76,7 +77,12 @@ def serve(main: Callable[[Service], Job]) -> None:
     logging.getLogger("tidegate").setLevel(logging.INFO)
     logging.getLogger("asyncio").setLevel(logging.ERROR)  # It warns of every TLS connection that ends.
     service = Service()
-    asyncio.run(service.run(main(service)))
+    try:
+        asyncio.run(service.run(main(service)))
+    except OSError as error:  # Such as a full disk, or a state directory of another user's.
+        if not (error.filename or error.errno == errno.ENOSPC):
+            raise
+        raise TidegateError(f"{error.filename or 'the state directory'}: {error.strerror}") from None
 
 
 async def together(*jobs: Job) -> None:

@@ -1,12 +1,14 @@
 """A simulated cluster's eventful hour, as a log to store, trim and restate."""
 
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from functools import cache
 
 from msgspec.structs import replace
 
 from tidegate.daemon.core.evolve import evolve
 from tidegate.daemon.core.view import View
+from tidegate.daemon.runtime.keeper import Keeper, Retention
 from tidegate.daemon.simulation import CloudTraits, World
 from tidegate.events import Bundles, Cluster, NodeType
 from tidegate.events.codec import decode, encode
@@ -58,6 +60,19 @@ async def store(log, events):
     """Put events into a log as they are, with the times that they have."""
     for event in events:
         await log.link.js.publish(log.name.subject(event), encode(replace(event, seq=0)))
+
+
+async def live_through(log, age=timedelta(days=365), size_bytes=2**40, every=10):
+    """Store the story, with a snapshot and a trim every few events, as the daemon would."""
+    view = View()
+    keeping = Keeper(log, view, Retention(age, size_bytes))
+    for event in story():
+        await store(log, [event])
+        evolve(view, event)
+        if event.seq % every == 0:
+            await keeping.snapshot()
+            await keeping.trim()
+    return view, keeping
 
 
 def what_exists(view):

@@ -1,13 +1,15 @@
 """Who may do what: on the daemon's own server, and on a cluster set up as deploy/nats says."""
 
 import asyncio
+import signal
 import stat
 from contextlib import aclosing
 
 import pytest
 
 from tests.runtime.test_log import everything, fact, order, started
-from tests.support.nats import NatsCluster, NatsServer
+from tests.support.nats import NatsCluster, NatsServer, program
+from tidegate.daemon.runtime import own_nats
 from tidegate.daemon.runtime.own_nats import OwnNats
 from tidegate.daemon.runtime.place import Place
 from tidegate.daemon.runtime.reader import open_reader
@@ -21,8 +23,9 @@ from tidegate.events.subjects import LogName
 NAME = LogName("test")
 
 
-@pytest.fixture
-async def own(tmp_path):
+@pytest.fixture(params=[(2, 9), (2, 10)], ids=str)
+async def own(tmp_path, request, monkeypatch):
+    monkeypatch.setenv("TIDEGATE_NATS_SERVER", program(at_least=request.param))
     server = OwnNats(tmp_path)
     await server.take_over()
     yield server
@@ -81,8 +84,23 @@ async def test_the_own_server_is_private(own, tmp_path):
         async with connect(f"127.0.0.1:{own.access.port}"):
             pass
     async with connect(own.access.url) as link:
+        assert ("sync_interval" in (own.directory / "server.conf").read_text()) == (link.version >= (2, 10))
         await (log := JetStreamLog(link, NAME)).create()
         await check_that_a_subscriber_only_listens(log, (tmp_path / "subscriber.url").read_text().strip())
+
+
+async def test_an_own_server_that_hangs_is_replaced(own, monkeypatch, caplog):
+    monkeypatch.setattr(own_nats, "STUCK_S", 0)
+    monkeypatch.setattr(own_nats, "WATCH_S", 0.05)
+    async with connect(own.access.url) as link:
+        monkeypatch.setattr(link.js, "_timeout", 0.2)
+        await (log := JetStreamLog(link, NAME)).create()
+        hung = own._process
+        supervisor = asyncio.create_task(own.supervise(lambda: link.problem and hung.poll() is None))
+        hung.send_signal(signal.SIGSTOP)
+        assert await log.append(fact()) == 1
+        supervisor.cancel()
+    assert "nats-server is stuck" in caplog.text
 
 
 async def test_a_subscriber_that_never_reads_is_dropped_and_stops_no_write(own):

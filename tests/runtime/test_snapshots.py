@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 import pytest
 from msgspec.structs import replace
 
-from tests.runtime.story import folded, store, story, what_exists
+from tests.runtime.story import folded, live_through, store, story, what_exists
 from tests.support.verify import TIDEGATE
 from tidegate.daemon.core import snapshot
 from tidegate.daemon.core.evolve import evolve
@@ -22,26 +22,11 @@ from tidegate.events import SetupFinished
 from tidegate.events.codec import encode
 from tidegate.events.private import PrivateFiles
 
-FOREVER = Retention(timedelta(days=365), 2**40)
-
 
 @pytest.fixture
 async def shelf(log):
     await (shelf := Shelf(log)).create()
     return shelf
-
-
-async def live_through(log, retention=FOREVER, every=10):
-    """Store the story, with a snapshot and a trim every few events, as the daemon would."""
-    view = View()
-    keeping = Keeper(log, view, retention)
-    for event in story():
-        await store(log, [event])
-        evolve(view, event)
-        if event.seq % every == 0:
-            await keeping.snapshot()
-            await keeping.trim()
-    return view, keeping
 
 
 def upgrade(monkeypatch):
@@ -106,21 +91,20 @@ async def test_a_bad_snapshot_never_gives_a_wrong_view(log, shelf, monkeypatch, 
 
 @pytest.mark.parametrize("limit", [{"size_bytes": 20_000}, {"age": timedelta(minutes=5)}])
 async def test_a_trimmed_log_stays_within_its_limit_and_gives_the_same_view(log, shelf, limit):
-    retention = Retention(**vars(FOREVER) | limit)
-    view, keeping = await live_through(log, retention, every=5)
+    view, keeping = await live_through(log, every=5, **limit)
     await keeping.trim()
     extent, base = await log.extent(), await shelf.base()
     assert 1 < extent.first == base.seq < view.seq
-    assert extent.size_bytes <= retention.size_bytes
-    assert view.at - (await shelf.entries())[1].at < retention.age
     if "age" in limit:
-        assert view.at - base.at >= retention.age
+        assert base.at <= view.at - limit["age"] < (await shelf.entries())[1].at
+    else:
+        assert extent.size_bytes <= limit["size_bytes"]
     tail = [event async for batch in log.read(base.seq, view.seq) for event in batch]
     assert encode(folded(tail, restore(base))) == encode(await shelf.view()) == encode(view)
 
 
 async def test_what_remains_exports_and_verifies(log, shelf, server, tmp_path):
-    await live_through(log, Retention(FOREVER.age, 30_000))
+    await live_through(log, size_bytes=20_000)
     assert (await log.extent()).first > 1
     export = tmp_path / "log.jsonl"
     with export.open("wb") as file:
@@ -134,7 +118,7 @@ async def test_what_remains_exports_and_verifies(log, shelf, server, tmp_path):
 
 
 async def test_a_later_version_opens_a_trimmed_log(log, shelf, monkeypatch):
-    view, _ = await live_through(log, Retention(FOREVER.age, 30_000))
+    view, _ = await live_through(log, size_bytes=20_000)
     upgrade(monkeypatch)
     assert not (await shelf.base()).exact
     assert what_exists(await shelf.view()) == what_exists(view)
