@@ -124,7 +124,7 @@ class LocalProvider(Provider):
     async def resources(self) -> Mapping[str, Resources]:
         """As Ray does, take the hosts to be like the head until one has joined."""
         memory_mib = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2**20
-        has = machine_resources(os.cpu_count() or 1, memory_mib)
+        has = machine_resources(os.cpu_count() or 1, memory_mib, gpus=0, gpu_name="")
         gpus = len(list(Path("/dev").glob("nvidia[0-9]*")))
         return {self._type: has | ({"GPU": gpus} if gpus else {})}
 

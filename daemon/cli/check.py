@@ -2,8 +2,10 @@
 
 import asyncio
 from collections.abc import Mapping
+from itertools import zip_longest
 from typing import Annotated, Any
 
+from msgspec import to_builtins
 from msgspec.structs import asdict
 from typer import Option
 
@@ -27,7 +29,7 @@ def main(file: ClusterFile, as_json: AsJson = False, commands: Commands = False)
     with naming(file):
         config, prices = asyncio.run(consult(config, with_prices=True))
     if as_json:
-        print_json(_as_json(config, prices, commands))
+        print_json(to_builtins(_as_json(config, prices, commands), order="sorted"))
         return
     _print_summary(config, prices)
     if commands:
@@ -69,21 +71,21 @@ def _as_json(config: Config, prices: Mapping[str, float], commands: bool) -> dic
 
 
 def _print_summary(config: Config, prices: Mapping[str, float]) -> None:
-    cluster, rows = config.cluster, []
+    cluster = config.cluster
+    rows: list[list[str]] = []
     for name, each in _shown_types(config).items():
         price = price_of(name, each, prices)
-        notes = ["head"] * (name == cluster.head_type) + ["spot"] * each.spot
+        notes = ["the head"] * (name == cluster.head_type) + ["spot"] * each.spot
         notes += [f"priority {each.priority}"] * bool(each.priority)
         notes += [f"{label}={value}" for label, value in each.labels.items()]
-        rows.append(
-            [
-                f"{name} ({', '.join(notes)})" if notes else name,
-                words.resources(each.resources),
-                f"{each.min_workers} to {each.max_workers}" if each.max_workers else "none",
-                "never" if each.idle_timeout_s is None else words.duration(each.idle_timeout_s),
-                f"{words.dollars(price.per_hour)} ({price.source})" if each.max_workers else "",
-            ]
+        columns = (
+            [name, *(f"  {note}" for note in notes)],
+            [words.amount(*resource) for resource in sorted(each.resources.items())],
+            [f"{each.min_workers} to {each.max_workers}" if each.max_workers else "none"],
+            ["never" if each.idle_timeout_s is None else words.duration(each.idle_timeout_s)],
+            [words.dollars(price.per_hour), f"({price.source})"] if each.max_workers else [],
         )
+        rows += map(list, zip_longest(*columns, fillvalue=""))
     cap = cluster.max_price_per_hour
     limits = words.counted(cluster.max_workers, "worker")
     limits += "" if cap is None else f" and {words.dollars(cap)} an hour"

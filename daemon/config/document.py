@@ -124,5 +124,5 @@ def _syntax_error(error: yaml.MarkedYAMLError) -> str:
     mark = error.problem_mark
     where = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
     began = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
-    tabs = " (YAML is indented with spaces, not tabs)" if "cannot start any token" in str(error) else ""
-    return f"{where}not valid YAML: {error.problem}{began}{tabs}"
+    hint = " (a tab, or an unquoted `, @ or %)" if "cannot start any token" in str(error) else ""
+    return f"{where}not valid YAML: {error.problem}{began}{hint}"

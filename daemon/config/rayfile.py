@@ -35,7 +35,7 @@ def describe(document: dict[str, Any]) -> Config:
     merged = _without_legacy(providers.with_defaults(document, provider), warnings)
     file = convert(merged, RayFile, "", warnings)
     settings = convert(file.metadata.get("tidegate") or {}, Settings, "metadata.tidegate")
-    _check_head(file, named="head_node_type" in document)
+    _check_names(file, head_named="head_node_type" in document)
     node_types, workers = {}, {}
     auth = _auth_with_keys(merged.get("auth", {}))
     setup_commands = _setup_commands(file)
@@ -83,10 +83,12 @@ def _without_legacy(document: dict[str, Any], warnings: list[str]) -> dict[str, 
     return {key: value for key, value in document.items() if key not in (*LEGACY_KEYS, "min_workers")}
 
 
-def _check_head(file: RayFile, named: bool) -> None:
+def _check_names(file: RayFile, head_named: bool) -> None:
+    if not file.cluster_name.isprintable():
+        raise BadClusterFile("cluster_name: holds a control character")
     head, types = file.head_node_type, file.available_node_types
     if head not in types:
-        cause = f"`{head}` is not" if named else f"missing, and its default `{head}` is not"
+        cause = f"`{head}` is not" if head_named else f"missing, and its default `{head}` is not"
         raise BadClusterFile(
             f"head_node_type: {cause} one of `available_node_types`{suggestion(head, types)}"
         )

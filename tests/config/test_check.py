@@ -27,10 +27,10 @@ def test_json_shows_each_type_with_its_price_and_where_that_came_from(run, write
     document = {"provider": {"type": "process"}, "max_workers": 10, "available_node_types": types}
     code, out, _ = run(write(document | {"metadata": {"tidegate": {"prices": {"small": 0.17}}}}), "--json")
     shown = json.loads(out)["node_types"]
-    assert (code, list(shown)) == (0, ["small", "large"])
+    assert (code, list(shown)) == (0, ["large", "small"])
     expected = {"resources": {"CPU": 4}, "min_workers": 0, "max_workers": 10, "price_per_hour": 0.17}
     assert shown["small"].items() >= expected.items()
-    assert [each["price_source"] for each in shown.values()] == ["file", "estimate"]
+    assert [each["price_source"] for each in shown.values()] == ["estimate", "file"]
 
 
 def test_the_cloud_completes_a_file_and_is_only_read(run, write, ec2):

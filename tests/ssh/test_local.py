@@ -1,4 +1,5 @@
 import json
+import os
 
 import pytest
 
@@ -75,6 +76,10 @@ async def test_a_name_is_resolved_since_raylets_report_addresses(local):
     assert (instance.id, instance.address) == ("localhost", "127.0.0.1")
 
 
+async def test_hosts_are_taken_to_be_like_the_head(local):
+    assert (await local(A).resources())[LOCAL_TYPE]["CPU"] == os.cpu_count()
+
+
 def test_the_head_cannot_be_a_worker(local):
     with pytest.raises(BadClusterFile, match="is the head"):
         local(A, HEAD)
@@ -124,6 +129,7 @@ def test_f24_a_change_of_hosts_retires_one_keeps_one_and_adds_one(sshd, tmp_path
 
         list_hosts(A, B)
         with Daemon(path, tmp_path / "state", "--ray-address", ray.address, env=ray.env) as daemon:
+            daemon.wait_until_scaling()
             before = wait_for(lambda: joined(A, B))
             list_hosts(B, C)
             assert wait_for(lambda: joined(B, C))[B] == before[B]

@@ -61,7 +61,7 @@ def start(state_dir: Path, environment: Mapping[str, str]) -> list[str]:
 
 
 def stop(state_dir: Path) -> bool:
-    """Says whether a supervisor ran. Its lock lasts exactly as long as it does, so its pid is not stale."""
+    """Says whether anything ran. Supervisor and daemon share the lock, so a held one names their group."""
     path, deadline, asked = state_dir / LOCK, time.monotonic() + 2 * STOP_TIMEOUT_S, False
     while path.exists():
         with locked(path) as lock:
@@ -71,7 +71,7 @@ def stop(state_dir: Path) -> bool:
             raise TidegateError(f"the process that holds {path} does not stop")
         if not asked:
             with suppress(ValueError, ProcessLookupError):
-                os.kill(int(path.read_text()), signal.SIGTERM)
+                os.killpg(int(path.read_text()), signal.SIGTERM)
                 asked = True
         time.sleep(0.02)
     return asked
@@ -108,7 +108,6 @@ class Supervisor:
         daemon = self._daemon = await asyncio.create_subprocess_exec(
             *("tidegate", "run", os.environ["TIDEGATE_FILE"]),
             env=os.environ | contract,
-            stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             limit=OUTPUT_BYTES,
