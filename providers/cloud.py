@@ -79,7 +79,7 @@ class Cloud(Provider):
         self._caches = cache_stopped_nodes
         self._ssh = SshSetup(spec, site)
         self._shunned_until: dict[str, float] = {}
-        self._leftovers: list[str] = []
+        self._listed: dict[str, Machine] = {}
 
     @abstractmethod
     async def _list(self, having: Mapping[str, str], *, stopped: bool = False) -> list[Machine]:
@@ -154,7 +154,7 @@ class Cloud(Provider):
         machines = await self._workers()
         pages = max(1, math.ceil(len(machines) / self.page_size))
         self.listing_interval_s = min(pages * LISTING_S_PER_PAGE, MAX_LISTING_INTERVAL_S)
-        self._leftovers = [machine.id for machine in machines if self._is_leftover(machine)]
+        self._listed = {machine.id: machine for machine in machines}
         return [machine.instance for machine in machines]
 
     async def resources(self) -> Mapping[str, Resources]:
@@ -210,7 +210,7 @@ class Cloud(Provider):
         if instance.node_type not in self.spec.workers:
             raise ProviderError("bad_config", "UnknownNodeType", f"The file has no type {instance.node_type}")
         prepared = False
-        if not instance.address or not instance.attempt:
+        if not instance.address or not instance.attempt:  # Still without one, or adopted from Ray.
             machine = await self._addressed(instance.id)
             instance = replace(instance, address=machine.instance.address)
             prepared = tags.RUNTIME_HASH in machine.tags
@@ -224,6 +224,8 @@ class Cloud(Provider):
         await self._mark(instance, "up-to-date")
 
     async def _addressed(self, instance_id: str) -> Machine:
+        if (listed := self._listed.get(instance_id)) and listed.instance.address:
+            return listed  # After `ray up`, thousands may rejoin at once.
         deadline = time.monotonic() + ADDRESS_WAIT_S
         while time.monotonic() < deadline:
             with suppress(ProviderError):  # The listing reports it, if it lasts.
@@ -249,7 +251,7 @@ class Cloud(Provider):
                 sound = not instance.failure and not machine.instance.failure
                 if not (sound and self._may_serve_again(machine)) or machine.instance.state == "pending":
                     delete.append(instance.id)
-                elif machine.live:
+                elif not machine.stopping:  # Even if it shows as stopped, which may be from before a restart.
                     stop.append(instance.id)
         await results([self._stop_else_delete(stop), self._delete(delete), self._delete(unseen)])
 
@@ -270,15 +272,18 @@ class Cloud(Provider):
         await results([self._ssh.maintain(running), self._sweep()])
 
     async def _sweep(self) -> None:
-        suspects, self._leftovers = self._leftovers, []
+        suspects = [machine.id for machine in self._listed.values() if self._is_leftover(machine)]
+        self._listed = {
+            key: machine for key, machine in self._listed.items() if not self._is_leftover(machine)
+        }
         machines = filter(self._is_ours, await self._look_up(suspects))
         await results(self._delete([machine.id]) for machine in machines if self._is_leftover(machine))
 
 
-def settle(outcomes: Sequence[Sequence[Instance] | ProviderError]) -> list[Instance]:
+def settle(parts: Sequence[Sequence[Instance] | ProviderError]) -> list[Instance]:
     """One answer from the parts of a launch: a doubt, else whatever was made, else a refusal."""
-    errors = [each for each in outcomes if isinstance(each, ProviderError)]
-    made = [instance for each in outcomes if not isinstance(each, ProviderError) for instance in each]
+    errors = [each for each in parts if isinstance(each, ProviderError)]
+    made = [instance for each in parts if not isinstance(each, ProviderError) for instance in each]
     for error in sorted(errors, key=lambda error: (error.kind != "unknown", error.kind != "throttled")):
         if error.kind in IN_DOUBT or not made:
             raise error

@@ -26,19 +26,19 @@ available_node_types:
         - DeviceName: /dev/sda1
           Ebs: {VolumeSize: 200, VolumeType: gp3}
   spot:
-    resources: {} # EC2 says what it has.
+    resources: {CPU: 8} # Optional: EC2 says what each type has.
     node_config:
       InstanceType: m6i.2xlarge
       InstanceMarketOptions: {MarketType: spot}
       BlockDeviceMappings: *disk
   on-demand:
-    resources: {}
+    resources: {CPU: 8}
     node_config:
       InstanceType: m6i.2xlarge
       BlockDeviceMappings: *disk
   gpu:
     max_workers: 4
-    resources: {}
+    resources: {CPU: 4, GPU: 1}
     node_config:
       InstanceType: g5.xlarge
       BlockDeviceMappings: *disk

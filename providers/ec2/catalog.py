@@ -86,6 +86,7 @@ class Catalog:
             except ProviderError as error:
                 if error.kind != "auth":
                     raise
+                return {}
             self._list_prices_until = time.monotonic() + LIST_PRICE_TTL_S
         return {name: price for name, each in machines.items() if (price := self._list_prices.get(each))}
 

@@ -22,7 +22,7 @@ KINDS: Final[dict[FailureKind, str]] = {
         RESOURCE_POOL_EXHAUSTED IP_SPACE_EXHAUSTED IP_SPACE_EXHAUSTED_WITH_DETAILS""",
     "quota": "QUOTA_EXCEEDED quotaExceeded",
     "throttled": """rateLimitExceeded userRateLimitExceeded RATE_LIMIT_EXCEEDED resourceNotReady
-        RESOURCE_OPERATION_RATE_EXCEEDED RESOURCE_NOT_READY conditionNotMet""",
+        RESOURCE_OPERATION_RATE_EXCEEDED RESOURCE_NOT_READY""",
     "auth": "DefaultCredentialsError RefreshError MalformedError",
 }
 KIND_OF: Final = {code: kind for kind, codes in KINDS.items() for code in codes.split()}

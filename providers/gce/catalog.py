@@ -63,8 +63,8 @@ class Catalog:
             except ProviderError as error:
                 if error.kind != "auth":
                     raise
-                rates = {}
-            hardware = await self._hardware() if rates else {}
+                return {}
+            hardware = await self._hardware()
             prices = {
                 name: _price(has, is_spot(self._configs[name]), rates) for name, has in hardware.items()
             }

@@ -21,6 +21,7 @@ from tidegate.providers.calls import CALLS_AT_ONCE, READ_TIMEOUT_S
 from tidegate.providers.gce.request import Settings, conformed
 
 SCOPES: Final = ["https://www.googleapis.com/auth/cloud-platform"]
+CONNECTIONS: Final = 4 * CALLS_AT_ONCE
 BILLING_ENDPOINT: Final = "https://cloudbilling.googleapis.com"
 
 
@@ -39,7 +40,8 @@ class Session:
     def _connect(self, name: str) -> Any:
         options = {"api_endpoint": _endpoint("COMPUTE")}
         client = getattr(compute_v1, f"{name}Client")(credentials=self._credentials, client_options=options)
-        client.transport._session.mount("https://", HTTPAdapter(pool_maxsize=CALLS_AT_ONCE))
+        # It would keep only ten connections, and warn of each further one.
+        client.transport._session.mount(client.transport.host, HTTPAdapter(pool_maxsize=CONNECTIONS))
         return client
 
     def compute(self, client: str, method: str, fields: dict[str, Any]) -> Any:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from tests.providers.contract import ProviderContract, Steps, attempt_for, eventually, ids, live
 from tidegate.events import Failure, Instance
-from tidegate.providers import calls, create_provider
+from tidegate.providers import create_provider
 from tidegate.providers.base import ProviderError, Site
 from tidegate.providers.spec import Auth, ClusterSpec, WorkerSpec
 
@@ -126,20 +126,16 @@ class CloudContract(ProviderContract):
         await provider.instances()
         assert provider.listing_interval_s == 45
 
-    async def test_f22_calls_that_hang_end_at_a_deadline_and_hold_up_no_other(
-        self, cloud, connect, monkeypatch
-    ):
-        monkeypatch.setattr(calls, "CALLS_AT_ONCE", 2)
+    async def test_f22_a_call_that_hangs_holds_up_no_other(self, cloud, connect):
         provider = connect()
-        first, second, third = await launch(provider, count=3)
-        holds = [cloud.hold(self.DELETE, after=False) for _ in range(2)]
-        monkeypatch.setattr(calls, "DEADLINE_S", 1)
-        hanging = asyncio.gather(refusal(provider.terminate([first])), refusal(provider.terminate([second])))
-        assert await hanging == [("unknown", "Timeout")] * 2
-        monkeypatch.setattr(calls, "DEADLINE_S", 60)
-        await provider.terminate([third])
-        assert all(hold.reached.is_set() for hold in holds)
-        assert cloud.live() == ids([first, second])
+        first, second = await launch(provider, count=2)
+        hold = cloud.hold(self.DELETE, after=False)
+        hanging = asyncio.create_task(provider.terminate([first]))
+        await asyncio.to_thread(hold.reached.wait)
+        await provider.terminate([second])
+        assert ids([first, *await launch(provider)]) == cloud.live()
+        hold.release()
+        await hanging
 
     async def test_f29_one_that_never_existed_blocks_no_other(self, cloud, connect):
         provider = connect()

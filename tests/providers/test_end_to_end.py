@@ -9,7 +9,7 @@ from tests.live.scaled import Scaled, daemon_for
 from tests.providers.clouds import launch
 from tests.providers.files import cluster_file, provider_of
 from tests.support.ray_cluster import RayCluster, wait_for
-from tidegate.events import DrainAccepted
+from tidegate.events import DrainAccepted, SetupFinished
 
 pytestmark = pytest.mark.live
 
@@ -57,6 +57,7 @@ def test_on_ec2_a_worker_runs_a_task_is_stopped_is_restarted_and_rejoins_a_new_h
             driver.run("ref = hold.options(num_cpus=2).remote()")
             wait_for(driver.running)
             assert [(node.instance, node.total["CPU"]) for node in ray.nodes()] == [(instance, 2)]
+            wait_for(lambda: len(cluster.daemon.events(SetupFinished)) == 2)
             ray.restart_head()
         assert wait_for(lambda: ray.nodes(dead=True))[0].instance == instance
     assert ec2.states() == {instance: "stopped"}

@@ -48,6 +48,7 @@ def connect(gce, tmp_path):
         ("authError", "auth"),
         ("invalid", "bad_config"),
         ("notFound", "bad_config"),
+        ("conditionNotMet", "bad_config"),  # As when a policy of the organization forbids it.
         ("backendError", "unknown"),
     ],
 )
@@ -78,10 +79,10 @@ async def test_f17_a_partial_launch_returns_what_was_made(gce, connect):
     assert len({each.address for each in instances}) == 7
 
 
-async def test_operations_that_go_well_are_never_polled(gce, connect):
-    gce.operation_s = 0.1
-    assert len(await launch(connect(), count=20)) == 20
-    assert not gce.calls["operation"]
+async def test_a_large_launch_polls_no_operation_that_goes_well_and_warns_of_nothing(gce, connect, caplog):
+    gce.operation_s = gce.latency_s = 0.1
+    assert len(await launch(connect(), count=40)) == 40
+    assert not gce.calls["operation"] and not caplog.text
 
 
 async def test_a_throttled_launch_goes_on_where_it_was(gce, connect):

@@ -62,6 +62,7 @@ async def test_we_adopt_stop_and_reuse_the_workers_of_rays_aws_provider(ec2, ssh
     assert (found.id, found.node_type, found.state, found.attempt) == (worker, "small", "running", "")
     await ours.set_up("n1", found, progress := Steps())  # As after `ray up`: Ray has done its set-up.
     assert [step.kind for step in progress.steps] == ["connect", "start"]
+    assert ec2.calls["DescribeInstances"] == 1
     await ours.terminate([found])
     assert ec2.states() == {worker: "stopped", head: "running"}
     assert ids(await launch(ours)) == [worker]
