@@ -11,7 +11,7 @@ from tidegate.daemon.cli.logs import LiveLog, LogFile, Since, Until, open_log, p
 from tidegate.daemon.cli.options import ClusterName, Nats, Shadow, StateDir, place
 from tidegate.daemon.cli.output import AsJson, console
 from tidegate.daemon.core.snapshot import take
-from tidegate.daemon.history.kinds import GROUPS, of_kinds
+from tidegate.daemon.history.kinds import of_kinds
 from tidegate.daemon.history.lookup import about
 from tidegate.daemon.history.points import Point
 from tidegate.events import Command, Event, Moment, export
@@ -24,7 +24,9 @@ Nodes = Annotated[
 ]
 Kinds = Annotated[
     list[str] | None,
-    typer.Option("--kind", "--type", metavar="KIND", help=f"A type, a word of one, or {', '.join(GROUPS)}."),
+    typer.Option(
+        "--kind", "--type", metavar="KIND", help="A type or a word of one (launch), decisions or failures."
+    ),
 ]
 ExportTo = Annotated[
     Path | None,

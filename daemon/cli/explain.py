@@ -32,6 +32,8 @@ def main(
     shadow: Shadow = False,
 ) -> None:
     """Say why a node was launched, is kept or was removed. Without one, say why demand waits."""
+    if node and node.endswith((".jsonl", ".gz")):
+        raise typer.BadParameter(f"to read a file, write --log {node}")
     where = place(state_dir, nats, cluster, shadow)
     with open_log(file, where) as log:
         end = point(log, "--until", until)

@@ -2,13 +2,13 @@
 
 import asyncio
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager
 from datetime import UTC, datetime
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
@@ -25,7 +25,8 @@ from tidegate.events.errors import TidegateError
 if TYPE_CHECKING:
     from tidegate.daemon.runtime.reader import Reader
 
-LogFile = Annotated[Path | None, typer.Argument(metavar="[LOG]", help="An export. Default: the live log.")]
+Batches = AsyncGenerator[Sequence[Event], None]
+LogFile = Annotated[Path | None, typer.Argument(metavar="LOG", help="An export. Default: the live log.")]
 _POINT = "an event's number, a time (14:05, 2027-01-02T14:05Z) or an age (10m, 2h ago)"
 Since = Annotated[str | None, typer.Option(metavar="SEQ_OR_TIME", help=f"From this point on: {_POINT}.")]
 Until = Annotated[str | None, typer.Option(metavar="SEQ_OR_TIME", help=f"Up to this point: {_POINT}.")]
@@ -39,6 +40,7 @@ class LiveLog:
         """Whether its events go on for ever instead."""
         self._run = runner.run
         self._reader = reader
+        self._unfinished: set[Batches] = set()
 
     @cached_property
     def start(self) -> Snapshot | None:
@@ -73,6 +75,11 @@ class LiveLog:
     def pause(self, seconds: float) -> None:
         self._run(asyncio.sleep(seconds))
 
+    async def aclose(self) -> None:
+        """End the reads that were given up, while the connection still stands."""
+        for batches in self._unfinished:
+            await batches.aclose()
+
     @cached_property
     def _held(self) -> range:
         return range(self.start.seq + 1 if self.start else 1, self.last_seq + 1)
@@ -90,13 +97,15 @@ class LiveLog:
         return chain.from_iterable(self._batches(after, until))
 
     def _batches(self, after: int, until: int | None) -> Iterator[Sequence[Event]]:
-        batches = self._reader.events(after, until, follow=True)
+        batches = cast(Batches, self._reader.events(after, until, follow=True))
+        self._unfinished.add(batches)
 
         async def take() -> Sequence[Event] | None:
             return await anext(batches, None)
 
         while (batch := self._run(take())) is not None:
             yield batch
+        self._unfinished.remove(batches)
 
 
 @contextmanager
@@ -106,7 +115,9 @@ def open_live(where: Place) -> Iterator[LiveLog]:
     with asyncio.Runner() as runner:
         stack = AsyncExitStack()
         try:
-            yield LiveLog(runner, runner.run(stack.enter_async_context(open_reader(where))))
+            log = LiveLog(runner, runner.run(stack.enter_async_context(open_reader(where))))
+            stack.push_async_callback(log.aclose)
+            yield log
         finally:
             runner.run(stack.aclose())
 

@@ -43,7 +43,11 @@ def explain_node(
 def _identity(node: Node) -> str:
     machine = ""
     if made := node.instance:
-        details = [made.id, made.address and f"at {made.address}", made.zone and f"in {made.zone}"]
+        details = [
+            made.name or made.id,
+            made.address and f"at {made.address}",
+            made.zone and f"in {made.zone}",
+        ]
         machine = f", on machine {' '.join(filter(None, details))}"
     if node.phase is Phase.GONE:
         return f"{node.id} was a worker of type {node.node_type}{machine}."

@@ -5,31 +5,34 @@ from typing import Final
 
 from tidegate.daemon.core import report
 from tidegate.daemon.core.keeping import KeepReason, Kept
-from tidegate.daemon.core.view import STARTING, Node, View
+from tidegate.daemon.core.view import Node, View
 from tidegate.daemon.history.points import ahead
 from tidegate.events import phrases, sentences, words
 
-FIXED: Final[dict[KeepReason, str]] = {
+KEEPS: Final[dict[KeepReason, str]] = {
     "not_ours": "it is not ours to remove",
     "uninformed": "nothing is removed while Ray's load or the cloud's machines are unknown",
+    "busy": "Ray reports it busy{what}",
     "driver": "a live driver runs on it",
-    "settling": "demand that was reserved on it may come back",
-    "starting": "it is starting Ray, and must have joined",
+    "reserved": "it is reserved for {what}",
+    "settling": "demand that is in doubt may need it, until {time}",
+    "starting": "it is starting Ray, and must have joined by {time}",
+    "idle_timeout": "it is idle, and its idle timeout runs out at {time}",
     "no_idle_timeout": "its type has no idle timeout",
-    "drain_refused": "Ray did not agree to drain it, and is asked again",
+    "drain_refused": "Ray did not agree to drain it, and is asked again at {time}",
+    "min_workers": "min_workers of {what}",
+    "request_resources": "request_resources asks for {what}",
     "group": "another host of its group is still needed",
     "unmatched_raylet": "a live raylet that matches no machine might be running on it",
     "finishing": "it is closed to new work, and finishes what it has",
+    "leaving": "it is being removed{what}",
 }
 
 
 def kept_by(view: View, node: Node, kept: Kept, now: datetime) -> str:
-    """A clause, such as `it is idle, and its timeout runs out at 14:05:03 (in 40 s)`."""
-    reason = FIXED.get(kept.reason) or _particular(view, node, kept.reason)
-    if kept.until_ms is None:
-        return reason
-    word = {"starting": "by", "idle_timeout": "at", "drain_refused": "at"}.get(kept.reason, "until")
-    return f"{reason} {word} {ahead(view.wall(kept.until_ms), now)}"
+    """A clause, such as `it is idle, and its idle timeout runs out at 14:05:03 (in 40 s)`."""
+    time = "" if kept.until_ms is None else ahead(view.wall(kept.until_ms), now)
+    return KEEPS[kept.reason].format(time=time, what=_what(view, node, kept.reason))
 
 
 def arrival(view: View, node: Node, now: datetime) -> str:
@@ -41,25 +44,19 @@ def arrival(view: View, node: Node, now: datetime) -> str:
     return f"{late}must join by {ahead(view.wall(node.deadline_ms), now)}"
 
 
-def _particular(view: View, node: Node, reason: KeepReason) -> str:
+def _what(view: View, node: Node, reason: KeepReason) -> str:
     match reason:
-        case "busy":
-            activity = [each.rstrip(".") for each in node.usage.activity] if node.usage else []
-            used = f" with {words.resources(node.usage.used)}" if node.usage and node.usage.used else ""
-            return f"Ray reports it busy{used}" + (
-                f": {sentences.listing(activity, '; ')}" if activity else ""
-            )
+        case "busy" if node.usage:
+            used = f" with {words.resources(node.usage.used)}" if node.usage.used else ""
+            activity = sentences.listing([each.rstrip(".") for each in node.usage.activity], "; ")
+            return f"{used}: {activity}" if activity else used
         case "reserved":
-            held = sentences.demand(
-                each.shape.bundles(each.count, each.gang) for each in node.reserved.values()
-            )
-            return f"it is reserved for {held}"
-        case "idle_timeout":
-            return "it is idle, and its idle timeout runs out"
+            held = node.reserved.values()
+            return sentences.demand(each.shape.bundles(each.count, each.gang) for each in held)
         case "min_workers" if view.cluster:
-            return f"min_workers of {node.node_type} is {view.cluster.node_types[node.node_type].min_workers}"
+            return f"{node.node_type} is {view.cluster.node_types[node.node_type].min_workers}"
         case "request_resources":
-            return f"request_resources asks for {sentences.demand(view.requested)}"
-    if node.removal is None or node.phase in STARTING:
-        return "nothing keeps it, and it is about to be removed"
-    return f"it is being removed: {phrases.REMOVALS[node.removal]}"
+            return sentences.demand(view.requested)
+        case "leaving" if node.removal:
+            return f": {phrases.REMOVALS[node.removal]}"
+    return ""

@@ -55,7 +55,7 @@ def _of_daemon(view: View, now: datetime, stopped: bool) -> Iterator[Problem]:
     if view.daemon is None:
         yield Problem("daemon", "No daemon has taken charge of this log")
     elif stopped:
-        yield Problem("daemon", "The daemon is not running", stale)
+        yield Problem("daemon", "The daemon is not running, or does not answer", stale)
     elif silent_s * 1000 > SILENT_MS:
         summary = f"The daemon has been silent for {words.duration(silent_s)}, though it writes every minute"
         yield Problem("daemon", summary, stale)

@@ -131,7 +131,7 @@ def node_status(view: View, node: Node, kept: Kept | None, now: datetime) -> Nod
         phase=node.phase,
         state="gone" if node.phase is Phase.GONE else state_of(node),
         since=min(node.history.values(), default=view.at),
-        instance=node.instance.id if node.instance else "",
+        instance=(node.instance.name or node.instance.id) if node.instance else "",
         address=(node.raylet and node.raylet.address) or (node.instance and node.instance.address) or "",
         resources=node.raylet.total if node.raylet else {},
         used=node.usage.used if node.usage else {},

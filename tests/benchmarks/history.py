@@ -6,6 +6,7 @@ Simulated logs take minutes to make, so they are kept in .tools/history/. Delete
 import asyncio
 import heapq
 import json
+import os
 import socket
 import statistics
 import subprocess
@@ -35,6 +36,8 @@ from tidegate.events.subjects import LogName
 KEPT = REPO / ".tools/history"
 DAY_S = 86_400
 RUNS = 3
+CACHING = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
+"""An installed package has its bytecode."""
 
 
 def day():
@@ -89,7 +92,9 @@ def command(*arguments):
     while len(runs) < RUNS and sum(run[0] for run in runs) < 10:
         with tempfile.NamedTemporaryFile("r") as report:
             timed = ["/usr/bin/time", "-o", report.name, "-f", "%e %U %S %M", *TIDEGATE, *map(str, arguments)]
-            subprocess.run(timed, stdout=subprocess.DEVNULL, check=True)
+            subprocess.run(
+                timed, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=CACHING, check=True
+            )
             wall_s, user_s, system_s, peak_kb = map(float, report.read().split())
         runs.append((wall_s, user_s + system_s, peak_kb / 1024))
     return [min(column) for column in zip(*runs, strict=True)]

@@ -78,8 +78,8 @@ def crowd(nodes):
     world = World(cluster(types, max_workers=nodes, upscaling_speed=None), cloud=IN_STEP)
 
     async def script():
-        for minutes in (10, 12, 60, 60):
-            world.ray.submit({"CPU": 4}, count=nodes // 4, duration_s=minutes * 60)
+        for wave, minutes in enumerate((10, 12, 60, 60)):
+            world.ray.submit({"CPU": 4}, count=(nodes + wave) // 4, duration_s=minutes * 60)
             await world.sleep(150)
         await world.sleep(600)
 

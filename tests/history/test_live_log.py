@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from tests.history.scenes import burst, exported
+from tests.history.scenes import afternoon, burst, exported
 from tests.history.stored import store
 from tests.support.verify import TIDEGATE
 from tidegate.events import Command, LaunchRequested
@@ -84,7 +84,7 @@ def test_an_export_that_starts_late_is_complete_in_itself(live, tidegate, tmp_pa
 
 def test_status_says_that_no_daemon_runs(live):
     live.store()
-    assert "! The daemon is not running." in live("status").out
+    assert "! The daemon is not running" in live("status").out
 
 
 @pytest.mark.parametrize("command", [("events", "--follow", "--since", "20"), ("status", "--watch")])
@@ -101,3 +101,12 @@ def test_following_shows_news_and_ends_quietly_at_ctrl_c(live, server, command):
             assert process.communicate(timeout=30)[1].strip() == ""
         finally:
             process.kill()
+
+
+def test_a_reader_that_stops_early_gets_no_noise(live, server):
+    live.store(afternoon())
+    arguments = [*TIDEGATE, "events", "--nats", server.url]
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        assert "daemon_started" in process.stdout.readline()
+        process.stdout.close()
+        assert process.stderr.read() == ""

@@ -11,7 +11,9 @@ import pytest
 from tests.history.scenes import afternoon
 from tests.support.data import REPO
 from tidegate import events
+from tidegate.daemon.core.keeping import KeepReason
 from tidegate.daemon.core.view import IncidentKind
+from tidegate.daemon.history.kept import KEEPS
 from tidegate.daemon.history.status import INCIDENTS
 from tidegate.events import phrases
 from tidegate.events.codec import EVENT_TYPES, encode
@@ -61,6 +63,7 @@ def test_each_event_is_one_printable_line_and_is_in_the_reference(event):
         (phrases.RAY_PROBLEMS, events.RayLost.__annotations__["reason"]),
         (phrases.REFUSALS, events.DrainRefused.__annotations__["reason"]),
         (INCIDENTS, IncidentKind),
+        (KEEPS, KeepReason),
     ],
 )
 def test_every_reason_has_words(table, literal):
