@@ -39,6 +39,9 @@ KEYS: Final = {
 }
 """The keys of `provider` that have an effect, through us or through `ray up`."""
 
+PLACE_KEYS: Final = {"aws": ("region",), "gcp": ("project_id", "availability_zone"), "local": ("head_ip",)}
+"""Those that say where the cluster's workers are looked for."""
+
 NOT_HONOURED: Final = {
     "cloudwatch": "workers get no CloudWatch agent or alarms; install the agent in the set-up commands",
     "disable_node_updaters": "workers are always set up over SSH",

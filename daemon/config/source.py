@@ -13,6 +13,7 @@ from tidegate.daemon.config.cloud import ask, fill_in
 from tidegate.daemon.config.document import read_bytes
 from tidegate.daemon.config.files import describe, naming, within_limits
 from tidegate.daemon.config.model import Config
+from tidegate.daemon.config.providers import PLACE_KEYS
 from tidegate.events import Resources
 from tidegate.events.errors import BadClusterFile, TidegateError
 from tidegate.events.private import PrivateFiles
@@ -45,11 +46,11 @@ class Source:
         with naming(self._path):
             self._data = read_bytes(self._path)
             config = await asyncio.to_thread(describe, self._data)
+            self._check_identity(config)
             if config.cluster.provider == "kuberay":
                 config = await self._live(config)
             else:
                 config = await self._filled_in(_with_digests(config, self._site.private))
-            self._check_identity(config)
         self._good = config
         return config
 
@@ -122,10 +123,17 @@ class Source:
             raise _Unanswered(f"{self._path}: the live RayCluster could not be read: {error}") from None
 
     def _check_identity(self, config: Config) -> None:
-        was, now = (self._good or config).cluster, config.cluster
-        if (was.name, was.provider) != (now.name, now.provider):
-            key = "cluster_name" if was.name != now.name else "provider.type"
-            raise BadClusterFile(f"{key}: cannot change while tidegate runs, as that names another cluster")
+        """Under another name or in another place, the running workers would be out of sight for ever."""
+        was, now = _identity(self._good or config), _identity(config)
+        for key in was:
+            if was[key] != now.get(key):
+                raise BadClusterFile(f"{key}: cannot change while tidegate runs, as that is another cluster")
+
+
+def _identity(config: Config) -> dict[str, object]:
+    keys = ("type", *PLACE_KEYS.get(config.cluster.provider, ()))
+    place = {f"provider.{key}": config.spec.provider.get(key) for key in keys}
+    return {"cluster_name": config.cluster.name, **place}
 
 
 class _Unanswered(TidegateError):

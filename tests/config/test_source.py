@@ -34,6 +34,8 @@ async def test_an_edit_a_broken_one_and_its_mending_are_each_heard_once(write, s
     assert "No such file" in str(await anext(changes))
     write(bootstrap(cluster_name="other"))
     assert "cluster_name: cannot change" in str(await anext(changes))
+    write(bootstrap(provider={"type": "aws", "region": "eu-west-1"}))
+    assert "provider.region: cannot change" in str(await anext(changes))
     write(bootstrap(max_workers=20))
     assert await anext(changes) == edited
 
