@@ -174,7 +174,7 @@ async def append_times(stalled):
                         await log.append(PricesChanged(prices={"x" * 10_000: 1.0}))
                         times.append(1000 * (time.perf_counter() - began))
         finally:
-            server.stop()
+            server.close()
     return times
 
 

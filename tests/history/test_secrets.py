@@ -31,7 +31,7 @@ async def stored_messages(url):
 def test_secrets_stay_on_the_head_and_names_stay_text(stage, sshd, tidegate, tmp_path):  # noqa: F811
     machine = stage.ec2.node_config() | {"UserData": f"{PLANTED}-user-data"}
     keys = {
-        "cluster_name": HOSTILE,
+        "cluster_name": "".join(filter(str.isprintable, HOSTILE)),  # Others are refused.
         "available_node_types": {
             "head": {"node_config": machine, "resources": {"CPU": 0}, "max_workers": 0},
             HOSTILE: {"node_config": machine, "resources": {**NODE, HOSTILE: 1}, "max_workers": 1},
@@ -70,6 +70,6 @@ def test_secrets_stay_on_the_head_and_names_stay_text(stage, sshd, tidegate, tmp
     for text in (export.read_text(), page.read_text(), metrics, *printed, repr(messages)):
         assert PLANTED not in text and "alert(1)" in text
     assert all(re.fullmatch(r"[\w.-]+", message.subject, re.A) for message in messages)
-    assert json.loads(export.read_text().splitlines()[1])["cluster"]["name"] == HOSTILE
+    assert HOSTILE in json.loads(export.read_text().splitlines()[1])["cluster"]["node_types"]
     for text in (explained, status, *printed, metrics, daemon.output):
         assert text.replace("\n", "").isprintable()

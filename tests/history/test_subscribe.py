@@ -37,7 +37,7 @@ async def log(tmp_path):
             log.trusted, log.read_only = url, (tmp_path / "subscriber.url").read_text().strip()
             yield log
     finally:
-        server.stop()
+        server.close()
 
 
 async def take(events, count):
