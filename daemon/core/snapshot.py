@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Final
 
 from msgspec import Raw, Struct, json
-from tidegate.daemon.core.evolve import evolve
 
 from tidegate import events
+from tidegate.daemon.core.evolve import evolve
 from tidegate.daemon.core.restate import restate
 from tidegate.daemon.core.view import View
 from tidegate.events.codec import ANY_EVENT, encode
@@ -30,6 +30,7 @@ class Snapshot(Struct, frozen=True, kw_only=True, tag_field="type", tag="snapsho
     seq: int
     at: datetime
     fence: int
+    numbered: int
     code: str
     view: Raw
     restated: Raw
@@ -46,6 +47,7 @@ def take(view: View) -> Snapshot:
         seq=view.seq,
         at=view.at,
         fence=view.fence,
+        numbered=view.numbered,
         code=CODE,
         view=Raw(encode(view)),
         restated=Raw(encode(restate(view))),
@@ -58,5 +60,6 @@ def restore(snapshot: Snapshot) -> View:
     view = View()
     for event in json.decode(snapshot.restated, type=list[ANY_EVENT]):  # type: ignore[valid-type]
         evolve(view, event)
-    view.seq, view.at, view.fence = snapshot.seq, snapshot.at, snapshot.fence
+    view.seq, view.at = snapshot.seq, snapshot.at
+    view.fence, view.numbered = snapshot.fence, snapshot.numbered
     return view

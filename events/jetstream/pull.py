@@ -55,8 +55,10 @@ class Puller:
         return taken
 
     async def hear(self, message: Msg) -> None:
+        status = message.headers or {}
         if not message.reply:  # A status, which ends the request.
-            status = message.headers or {}
+            if status.get("Description") == "Batch Completed":  # The next one may be open already.
+                return
             self._owed = 0
             self._lost |= status.get("Status") != "408" and "MaxBytes" not in status.get("Description", "")
         elif not self._lost:

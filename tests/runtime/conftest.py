@@ -9,8 +9,8 @@ from tidegate.events.subjects import LogName
 
 
 @pytest.fixture
-def server(tmp_path):
-    with NatsServer(tmp_path) as server:
+def server(tmp_path, request):
+    with NatsServer(tmp_path, at_least=getattr(request, "param", (2, 9))) as server:
         yield server
 
 

@@ -97,4 +97,13 @@ def what_exists(view):
         view.requested,
         view.waiting,
     )
-    return view.seq, view.fence, view.cluster, view.informed, nodes, sorted(view.attempts), demand
+    return (
+        view.seq,
+        view.fence,
+        view.numbered,
+        view.cluster,
+        view.informed,
+        nodes,
+        sorted(view.attempts),
+        demand,
+    )

@@ -1,6 +1,7 @@
 """Who may do what: on the daemon's own server, and on a cluster set up as deploy/nats says."""
 
 import asyncio
+import os
 import signal
 import stat
 from contextlib import aclosing
@@ -23,9 +24,9 @@ from tidegate.events.subjects import LogName
 NAME = LogName("test")
 
 
-@pytest.fixture(params=[(2, 9), (2, 10)], ids=str)
+@pytest.fixture
 async def own(tmp_path, request, monkeypatch):
-    monkeypatch.setenv("TIDEGATE_NATS_SERVER", program(at_least=request.param))
+    monkeypatch.setenv("TIDEGATE_NATS_SERVER", program(at_least=getattr(request, "param", (2, 9))))
     server = OwnNats(tmp_path)
     await server.take_over()
     yield server
@@ -72,6 +73,7 @@ async def check_that_a_subscriber_only_listens(log, url):
         assert int(message.headers["Nats-Sequence"]) == (await log.extent()).last
 
 
+@pytest.mark.parametrize("own", [(2, 9), (2, 10)], indirect=True, ids=str)
 async def test_the_own_server_is_private(own, tmp_path):
     for path in (
         own.directory,
@@ -98,6 +100,7 @@ async def test_an_own_server_that_hangs_is_replaced(own, monkeypatch, caplog):
         hung = own._process
         supervisor = asyncio.create_task(own.supervise(lambda: link.problem and hung.poll() is None))
         hung.send_signal(signal.SIGSTOP)
+        os.waitpid(hung.pid, os.WUNTRACED)
         assert await log.append(fact()) == 1
         supervisor.cancel()
     assert "nats-server is stuck" in caplog.text

@@ -183,6 +183,7 @@ async def test_a_message_that_is_no_event_keeps_its_place(log):
     assert (last.seq, last.node) == (5, "a-1")
 
 
+@pytest.mark.parametrize("server", [(2, 9), (2, 10)], indirect=True, ids=str)
 async def test_workers_get_only_orders_and_thousands_at_once(log):
     fence = await log.append_fenced(started(), 0)
     fence = await log.append_fenced(DemandWaiting(epoch="a", decided_at=1), fence)

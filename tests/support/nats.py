@@ -1,6 +1,7 @@
 """Real nats-servers on loopback, alone or three in a cluster."""
 
 import json
+import os
 import re
 import signal
 import socket
@@ -66,6 +67,7 @@ class NatsServer:
 
     def pause(self):
         self.process.send_signal(signal.SIGSTOP)
+        os.waitpid(self.process.pid, os.WUNTRACED)
 
     def resume(self):
         self.process.send_signal(signal.SIGCONT)
