@@ -45,7 +45,9 @@ def lower_bound(case, tight=False):
     bins = [(_shares(needs, room, gpu, False), np.frombuffer(key, bool), 0, 1) for key, room in pools.items()]
     for each in case.node_types.values():
         size = np.array([each.resources.get(name, 0) for name in names], float)
-        bins.append((_shares(needs, size, gpu, tight), (needs <= size).all(axis=1), each.price_per_hour, np.inf))
+        bins.append(
+            (_shares(needs, size, gpu, tight), (needs <= size).all(axis=1), each.price_per_hour, np.inf)
+        )
 
     solver = highspy.Highs()
     solver.setOptionValue("output_flag", False)

@@ -97,7 +97,7 @@ def test_many_shapes_are_packed_within_three_percent_of_their_volume():
     tasks = [
         some(rng.randint(1, 4), CPU=rng.randint(1, 8), memory=rng.randint(1, 32) * GIB) for _ in range(200)
     ]
-    tasks += [replace(each, count=30) for each in tasks[:20]]
+    tasks += [replace(each, count=40) for each in tasks[:20]]
     machines = [
         machine(f"m{i}", {"CPU": rng.randint(8, 32), "memory": rng.randint(32, 128) * GIB}) for i in range(70)
     ]

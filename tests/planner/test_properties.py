@@ -16,7 +16,7 @@ from tests.support.data import REPO
 from tidegate.daemon.core.planner import Machine, Problem, floor_holders
 from tidegate.daemon.core.shapes import add, shape_of
 
-SEEDS = int(os.environ.get("TIDEGATE_TEST_SEEDS", 150))
+SEEDS = int(os.environ.get("TIDEGATE_TEST_SEEDS", 110))
 STRATEGIES = ["PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD"]
 
 

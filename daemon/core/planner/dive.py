@@ -20,11 +20,13 @@ NEW_LOADS: Final = 24
 VARIED_LOADS: Final = 96
 COMMITTED_SHARE: Final = 0.4
 LEAST_USE: Final = 0.3
+RESERVE: Final = 1.5
 FEE_GROWTH: Final = 1.15
 POOLED_STEPS: Final = 15
 FEW_BUNDLES: Final = 20
 
 FEW_ITEMS: Final = 14
+FEW_NODES: Final = 3
 SKIMMED_LOADS: Final = 112
 CARRIED_LOADS: Final = 24
 SKIMMED_SHARE: Final = 0.2
@@ -48,7 +50,7 @@ class Dive:
         self._program = Program(self._table, self._bins[: self._planned], len(budget.caps))
         self._proposer = Proposer(self._table, self._left, self._program.sizes)
         self._lots: list[Lot] = []
-        self._turn = 0
+        self._turn, self._hoped = 0, 0.0
 
     def run(self) -> list[Lot]:
         program, large = self._program, bool(self._left.sum() >= LARGE)
@@ -63,6 +65,16 @@ class Dive:
             if steps >= POOLED_STEPS or self._left.sum() < FEW_BUNDLES:
                 program.close_pools()
             solution = self._improve(rounds)
+            in_use = solution.pooled + np.bincount(program.bin_of, solution.copies, self._planned)
+            if len(
+                slivers := np.flatnonzero(
+                    (solution.pooled > EPSILON) & (in_use < 1 - EPSILON) & (program.costs > 0)
+                )
+            ):
+                program.close_pools(slivers)
+                solution = self._improve(1)
+            if not steps:
+                self._hoped = self._cost() + sum((in_use * program.costs).tolist())
             if self._commit(solution):
                 program.restrict(self._left, self._budget)
                 program.raise_fees(FEE_GROWTH)
@@ -72,6 +84,16 @@ class Dive:
                 break
             rounds, steps = LATER_ROUNDS[large], steps + 1
         return self._lots
+
+    def _cost(self) -> float:
+        used = self._budget.used
+        return float(
+            sum(cost * used.get(bin, 0) for bin, cost in zip(self._bins, self._program.costs, strict=False))
+        )
+
+    def rounding_loss(self) -> float:
+        """After `run`: the share of the cost that the linear program had hoped to do without."""
+        return 1 - self._hoped / cost if (cost := self._cost()) else 0
 
     def _fill_rooms(self, values: Floats) -> None:
         """Fill the rooms that the program has no rows for, tightest first."""
@@ -93,7 +115,8 @@ class Dive:
         bins, loads, quota = np.zeros(0, np.intp), np.zeros((0, len(self._items))), 0.0
         while np.count_nonzero(self._left) > FEW_ITEMS:
             _, pooled, values, tolls = self._program.solve()
-            if not len(used := np.flatnonzero(pooled > EPSILON)):
+            used = np.flatnonzero(pooled > 1 - EPSILON)
+            if not len(used) or sum((pooled * tolls).tolist()) < FEW_NODES * tolls[pooled > EPSILON].max():
                 return
             new = np.resize(used, SKIMMED_LOADS)
             bins = np.concatenate([bins, new])
@@ -158,15 +181,29 @@ class Dive:
         return np.resize(bins, max(NEW_LOADS, len(bins))) if len(bins) else bins
 
     def _commit(self, solution: Solution) -> bool:
-        """Take the loads that the solution uses whole, then some of those that it uses most of."""
+        """Take the loads that the solution uses whole, then some of those that it uses most of.
+
+        Dear nodes come first. Enough of the cheap ones stay open to make up for how those are rounded.
+        """
         program, copies = self._program, solution.copies
-        order = np.argsort(-copies, kind="stable")[: np.count_nonzero(copies > EPSILON)].tolist()
-        taken = 0
-        for column in order:
-            if whole := int(copies[column] + EPSILON):
+        order = np.argsort(-copies, kind="stable")[: np.count_nonzero(copies > EPSILON)]
+        in_use = np.bincount(program.bin_of[order], copies[order], self._planned)
+        dearest = program.costs[in_use + solution.pooled >= 0.5].max(initial=0)
+        costs = program.costs[program.bin_of]
+        cheap = (costs > 0) & (costs < dearest / 2)
+        if cheap[order].all():
+            cheap[:] = False
+        taken, reserve = 0, RESERVE * dearest
+        for column in order[::-1].tolist():
+            whole = int(copies[column] + EPSILON)
+            if cheap[column] and reserve > 0:
+                open_ = min(copies[column], reserve / costs[column])
+                whole, reserve = int(copies[column] - open_), reserve - open_ * costs[column]
+            if whole:
                 taken += self._take(program.bin_of[column], program.loads[column], whole)
-        wanted = max(1, int(sum(copies[order].tolist()) * COMMITTED_SHARE))
-        for column in order:
+        dear = order[~cheap[order]].tolist()
+        wanted = max(1, int(sum(copies[dear].tolist()) * COMMITTED_SHARE))
+        for column in dear:
             if taken < wanted and (not taken or (copies[column] + EPSILON) % 1 > LEAST_USE):
                 taken += self._take(program.bin_of[column], program.loads[column], 1)
         return taken > 0

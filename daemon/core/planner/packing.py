@@ -1,6 +1,6 @@
 """Chooses how to pack a demand into bins: by its size, exactly or by linear programming."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from math import prod
 from operator import ge
 from typing import Final
@@ -8,6 +8,7 @@ from typing import Final
 from tidegate.daemon.core.planner import exact, one_shape
 from tidegate.daemon.core.planner.bins import Bin, Budget, Lot, unserved, weigh
 from tidegate.daemon.core.planner.items import Demand
+from tidegate.daemon.core.planner.mending import Mender
 from tidegate.daemon.core.planner.sieve import Sieve
 from tidegate.daemon.core.shapes import UNIT, Amounts, add
 
@@ -19,6 +20,9 @@ TAIL: Final = 300
 """Of a larger demand, only a part with so many is."""
 SEARCH_STEPS: Final = 15_000
 TAIL_STEPS: Final = 3_000
+MAX_LOSS: Final = 0.03
+"""Where rounding loses more of the cost, and items are few, other roundings are tried."""
+MAX_RETRIED_ITEMS: Final = 16
 
 
 def pack(demand: Demand, bins: Sequence[Bin], budget: Budget, sieve: Sieve) -> list[Lot]:
@@ -34,12 +38,41 @@ def pack(demand: Demand, bins: Sequence[Bin], budget: Budget, sieve: Sieve) -> l
         lots, proven = _search(demand, [], bins, budget, sieve, SEARCH_STEPS)
         if proven:
             return lots
-    from tidegate.daemon.core.planner.dive import Dive  # It loads NumPy and HiGHS.
-
-    lots = _completed(demand, Dive(demand, bins, budget, sieve).run(), bins, budget, sieve)
+    lots, loss = _dive(demand, bins, budget, sieve)
+    if loss > MAX_LOSS and len(demand) <= MAX_RETRIED_ITEMS:
+        lots = min(
+            _rounded_otherwise(demand, lots, bins, budget, sieve),
+            key=lambda each: weigh(demand, each, budget),
+        )
     if _within(demand, SMALL):
         return _search(demand, lots, bins, budget, sieve, SEARCH_STEPS)[0]
     return _mend_tail(demand, lots, bins, budget, sieve)
+
+
+def _dive(demand: Demand, bins: Sequence[Bin], budget: Budget, sieve: Sieve) -> tuple[list[Lot], float]:
+    """A packing, and what share of its cost is owed to rounding."""
+    from tidegate.daemon.core.planner.dive import Dive  # It loads NumPy and HiGHS.
+
+    dive = Dive(demand, bins, budget, sieve)
+    lots = _completed(demand, dive.run(), bins, budget, sieve)
+    return Mender(demand, bins, budget, sieve).mend(lots), dive.rounding_loss()
+
+
+def _rounded_otherwise(
+    demand: Demand, lots: list[Lot], bins: Sequence[Bin], budget: Budget, sieve: Sieve
+) -> Iterator[list[Lot]]:
+    """Packings in which the dearest type's nodes are paid for beforehand: as many as in `lots`, and one fewer."""
+    yield lots
+    dearest = max((lot.bin for lot in lots), key=lambda bin: bin.weight)
+    count, others = (
+        sum(lot.copies for lot in lots if lot.bin is dearest),
+        [b for b in bins if b is not dearest],
+    )
+    for copies in (count - 1, count) if others and dearest.weight else ():
+        if (given := budget.after([Lot(dearest, (), copies)])).weight < budget.after(lots).weight:
+            room = Bin(dearest.room, copies, dearest.takes)
+            found, _ = _dive(demand, [*others, room], given, sieve)
+            yield [lot._replace(bin=dearest) if lot.bin is room else lot for lot in found]
 
 
 def _completed(

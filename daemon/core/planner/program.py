@@ -71,6 +71,7 @@ class Program:
         self._add_columns(np.full(self._items, PENALTY * max(1, self.costs.max())), np.eye(self._items))
         self._fees = self._add_pools(table)
         self._poured = np.arange(len(self._fees), dtype=np.int32) + self._items + len(bins)
+        self._open = np.ones(len(bins), bool)
         self._first_load = self._items + len(bins) + len(self._fees)
 
     def _add_pools(self, table: Table) -> Floats:
@@ -117,11 +118,15 @@ class Program:
         self._fees = self._fees * factor
         self._solver.changeColsCost(len(self._poured), self._poured, self._fees)
 
-    def close_pools(self) -> None:
-        self._forbid(self._poured)
-        self._poured, self._fees = self._poured[:0], self._fees[:0]
+    def close_pools(self, bins: Indexes | None = None) -> None:
+        """Those of some bins, or all."""
+        closing = (
+            np.ones(len(self._bins), bool) if bins is None else np.isin(np.arange(len(self._bins)), bins)
+        )
+        self._forbid(np.flatnonzero(closing & self._open) + self._items)
+        self._open &= ~closing
 
-    def _forbid(self, columns: "np.typing.NDArray[np.integer]") -> None:
+    def _forbid(self, columns: Indexes) -> None:
         """Unlike deleting them, this keeps the basis, from which the next solution is near."""
         zeros = np.zeros(len(columns))
         self._solver.changeColsBounds(len(columns), columns.astype(np.int32), zeros, zeros)
@@ -148,7 +153,7 @@ class Program:
         amounts, duals = np.array(found.col_value), np.array(found.row_dual)
         self._last = Solution(
             copies=amounts[self._first_load :],
-            pooled=amounts[items : items + len(self._bins)] * bool(len(self._poured)),
+            pooled=amounts[items : items + len(self._bins)] * self._open,
             values=np.maximum(duals[:items], 0),
             tolls=self.costs - worth(self._limits, duals[items : items + self._limits.shape[1]]),
         )

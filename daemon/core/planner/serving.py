@@ -81,7 +81,8 @@ def _serve_together(stock: Stock, demand: Demand, takes: Takes, sieve: Sieve) ->
     bins = [
         stock.bin(w, bits & wanted) for w, bits in takes.items() if bits & wanted and stock.can_buy(w.offer)
     ]
-    if len(demand) == 1 or left == demand:
+    short = sieve.bits(left)
+    if len(demand) == 1 or left == demand or not any(sieve.fitting(room, short) for room in stock.rooms):
         lots = pack(left, bins, stock.budget(), sieve) if bins else []
     else:
         # Which items get the room decides what must be bought, so both are chosen together.
@@ -90,7 +91,14 @@ def _serve_together(stock: Stock, demand: Demand, takes: Takes, sieve: Sieve) ->
         rooms = _occupy(stock, classes, lots)
         rooms, left = sieve.first_fit(rooms, unserved(demand, (lot for lot in lots if not lot.bin.weight)))
     bought = _buy([lot for lot in lots if lot.bin.weight], left)
-    return replace(stock, rooms=rooms).buying(bought), left
+    after, short = replace(stock, rooms=rooms).buying(bought), sieve.bits(left)
+    if (
+        bought
+        and stock.devices is None
+        and any(bits & short and after.can_buy(w.offer) for w, bits in takes.items())
+    ):
+        return _serve_together(after, left, takes, sieve)  # What was saved late has freed a limit.
+    return after, left
 
 
 def _classes(stock: Stock, demand: Demand, sieve: Sieve) -> dict[Bin, list[Room]]:

@@ -1,12 +1,15 @@
 """The order in which items turn to node types: accelerators last, and fallback selectors in turn."""
 
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from tidegate.daemon.core.planner.items import Item
 from tidegate.daemon.core.planner.labels import satisfies
 from tidegate.daemon.core.planner.sieve import Sieve
 from tidegate.daemon.core.planner.stock import Stock, Ware
 from tidegate.events import Labels
+
+MAX_JOINED: Final = 8
+"""Among so few items, those that cannot be bought for need no wave of their own."""
 
 Takes = dict[Ware, int]
 """The items that may go on each type, as a sieve's bits."""
@@ -53,7 +56,8 @@ class Preferences:
         accelerator nodes left, so that the rest can fill their spare room.
         """
         stranded, self._stranded = self._stranded & waiting, 0
-        if stranded or not waiting:
+        with_accelerators = len({accelerator for accelerator, _ in self._ranks}) > 1
+        if not waiting or (stranded and (with_accelerators or waiting.bit_count() > MAX_JOINED)):
             return Wave(stranded, {})
         turning: dict[Rank, int] = {}
         for rank, takes in self._ranks.items():
@@ -65,7 +69,7 @@ class Preferences:
                 turning[rank] = reach
                 waiting ^= reach
         accelerators = any(accelerator for accelerator, _ in turning)
-        items, offered = 0, Takes()
+        items, offered = stranded, Takes()
         for rank, reach in turning.items():
             if rank[0] == accelerators:
                 items |= reach
