@@ -29,7 +29,10 @@ def add_events(daemon, raylets, count):
         for n in range(count):
             usage = Usage(raylet=raylets[n % len(raylets)].id.hex()[:ID_DIGITS], used={"CPU": 2 + n % 3})
             report = LoadReported(
-                at=now(), epoch=view.daemon.epoch, uptime_ms=view.now_ms - view.epoch_ms, usage=(usage,)
+                at=now(),
+                epoch=view.daemon.epoch,
+                uptime_ms=view.now_ms - view.epoch_ms + 10 * n,
+                usage=(usage,),
             )
             send = link.js.publish if n % 1000 == 999 or n == count - 1 else link.client.publish
             await send(reader.log.name.subject(report), encode(report))
@@ -42,7 +45,6 @@ def restart():
     def seconds_to_launch():
         daemon.start()
         asked, _, called = rig.launch()
-        print(f"a start took {called - asked:.2f} s", file=sys.stderr)
         time.sleep(3)
         return called - asked
 

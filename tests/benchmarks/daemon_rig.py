@@ -106,6 +106,7 @@ class Rig(ExitStack):
             "provider": {"type": "aws", "region": "us-east-1", "cache_stopped_nodes": False},
             "max_workers": 20_000,
             "upscaling_speed": 1000,
+            "metadata": {"tidegate": {"join_timeout_s": 86_400}},
             "head_node_type": "head",
             "available_node_types": {"head": machine | {"max_workers": 0}, "small": machine},
         }
