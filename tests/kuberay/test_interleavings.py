@@ -14,6 +14,7 @@ from tidegate.providers.base import ProviderError
 
 STEPS = 60
 SEEDS = int(os.environ.get("KUBERAY_SEEDS", 4))
+"""Four cover both modes of the operator, with one host to a replica and with two."""
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))

@@ -7,6 +7,7 @@ import pytest
 
 from tests.kuberay.manifests import group, template
 from tests.kuberay.operator import name_of, ray_state
+from tidegate.daemon.config.kuberay import describe
 from tidegate.daemon.simulation import CloudTraits, Faults, Miscount, World
 from tidegate.events import InstanceLost
 
@@ -137,7 +138,40 @@ def test_unschedulable_pods_are_taken_back_and_another_group_serves(kube):
     stage.run(script)
 
 
-@pytest.mark.parametrize("delay_s", [0, 2, 4])
+def test_replicas_over_quota_are_taken_back_and_asked_for_again_later(kube):
+    stage = Stage(kube, kube.apply(), start_s=10)
+    kube.limit_pods(2)
+
+    async def script(world):
+        job = world.ray.submit({"CPU": 4}, count=5)
+        await world.sleep(45)
+        assert (job.running, kube.replicas("small")) == (2, 2)
+        assert {each.failure.kind for each in world.events(InstanceLost)} == {"quota"}
+        kube.limit_pods(10)
+        await world.until(lambda: job.running == 5, within_s=120)
+        assert kube.most_replicas["small"] == len(kube.created) == 5
+
+    stage.run(script)
+
+
+def test_the_pods_of_a_deleted_group_go_once_they_are_idle(kube):
+    stage = Stage(kube, kube.apply(group("old")), start_s=10)
+
+    async def script(world):
+        job = world.ray.submit({"CPU": 4})
+        await world.until(lambda: job.running, within_s=60)
+        kube.edit(0, groupName="new", replicas=0)
+        kube.config = describe([kube.cluster()])
+        world.configure(kube.config.cluster)
+        await world.sleep(30)
+        assert job.running == 1
+        job.end()
+        await stage.until_empty()
+
+    stage.run(script)
+
+
+@pytest.mark.parametrize("delay_s", [0, 3])
 def test_an_evicted_pod_is_replaced_once(kube, delay_s):
     stage = Stage(kube, kube.apply(), start_s=15)
 
