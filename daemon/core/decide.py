@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from tidegate.daemon.core import demand, keeping, orders, shadow
-from tidegate.daemon.core.consolidation import consolidate
 from tidegate.daemon.core.draft import Draft, batches
 from tidegate.daemon.core.keeping import Keeper, Kept
 from tidegate.daemon.core.purchases import serve_demand
@@ -30,7 +29,6 @@ def decide(view: View) -> Decision:
         draft.is_due(view.join_due_ms)
     if view.watched or view.starting:
         _tend_nodes(draft)
-    consolidate(draft)
     for due_ms in demand.next_change_ms(view):
         draft.is_due(due_ms)
     if draft.commands:  # They start timers of their own, none shorter than this.

@@ -158,8 +158,8 @@ class Keeper:
         if timeout_s is None:
             return None
         timeout_ms, state = round(timeout_s * 1000), self._view.types[node.node_type]
-        spare_ms = None if node.group else warmth.last_needed_ms(state, self._serving[node.node_type])
-        if spare_ms is None:
+        spare_ms = warmth.last_needed_ms(state, self._serving[node.node_type])
+        if spare_ms is None or node.group or node.spared:
             return idle_since_ms + timeout_ms
         return min(idle_since_ms + timeout_ms, max(spare_ms + timeout_ms, idle_since_ms + REFRESH_MS))
 

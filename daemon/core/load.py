@@ -80,8 +80,6 @@ def _apply_usage(view: View, parts: Sequence[LoadReported], known_ms: int) -> No
                 rise = {k: more for k, v in node.used.items() if (more := v - before.get(k, 0)) > 0}
                 if rise:
                     rises.append((node, rise))
-                    if node.managed:
-                        view.types[node.node_type].refilled_ms = view.now_ms
                 if node.declined and any(v > node.used.get(k, 0) for k, v in before.items()):
                     node.declined.clear()
             _apply_status(view, node, usage, known_ms)
@@ -98,7 +96,7 @@ def _apply_status(view: View, node: Node, usage: Usage, known_ms: int) -> None:
         if node.managed:
             failures.node_worked(view, node)
     if usage.idle_ms is None or usage.driver:
-        node.idle_since_ms = None
+        node.idle_since_ms, node.spared = None, False
     elif before is None:
         node.idle_since_ms = view.now_ms - usage.idle_ms
     else:  # What we saw ourselves bounds Ray's figure, which a jump of its clock inflates.

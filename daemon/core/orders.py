@@ -124,7 +124,9 @@ def drain_accepted(view: View, event: DrainAccepted) -> None:
 
 def drain_refused(view: View, event: DrainRefused) -> None:
     if node := _in(view, event.node, Phase.DRAINING):
-        if event.reason != "no_answer":
+        if node.removal == "consolidated" and event.reason == "busy":
+            node.removal, node.spared = None, True
+        elif event.reason != "no_answer":
             node.removal, node.closing = None, False
             node.idle_since_ms = None if node.idle_since_ms is None else view.event_ms
         move(view, node, Phase.RUNNING)

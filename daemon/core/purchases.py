@@ -19,9 +19,7 @@ from tidegate.events.limits import MAX_NODES
 LEAST_PACE: Final = 5
 WAITING_SHOWN: Final = 1_000
 RESERVATIONS_PER_COMMAND: Final = 2_000
-DRAINING: Final = (
-    "these tasks are short: present and starting nodes reach them about as soon as a new one"
-)
+DRAINING: Final = "these tasks are short: present and starting nodes reach them about as soon as a new one"
 
 
 def serve_demand(draft: Draft) -> None:
@@ -122,12 +120,16 @@ def _carry_out(draft: Draft, planned: Plan, offers: dict[str, Offer], deferred: 
         draft.command(RoomReserved, reserved=dict(batch))
     allowed: dict[str, int] = {}
     held_back: dict[str, Bundles] = {}
-    for purchase in planned.purchases:
+    plain_work_waits = False
+    for purchase in sorted(planned.purchases, key=lambda each: offers[each.node_type].accelerator):
         count, name = purchase.count, purchase.node_type
         if purchase.cause == "demand" and offers[name].group_size == 1:
-            count = max(0, min(count, allowed.setdefault(name, _pace(draft, name))))
+            # Ray fills a GPU node that joins first with CPU work, and its GPU work then needs another.
+            pace = 0 if plain_work_waits and offers[name].accelerator else _pace(draft, name)
+            count = max(0, min(count, allowed.setdefault(name, pace)))
             allowed[name] -= count
             _hold_back(held_back, purchase, purchase.count - count)
+            plain_work_waits |= count < purchase.count and not offers[name].accelerator
         _launch(draft, purchase, count, offers[name])
     detail = "upscaling_speed paces launches; raise it to start more nodes at once"
     paced = [Waiting(bundles=bundles, reason="pacing", detail=detail) for bundles in held_back.values()]

@@ -12,7 +12,7 @@ from tidegate.daemon.core.shapes import Shape, times_within
 from tidegate.daemon.core.timing import REFRESH_MS, SETTLE_MS
 from tidegate.daemon.core.view import Fall, Gauge, Queue, View
 
-SLACK_PERCENT: Final = 30
+SLACK_PERCENT: Final = 50
 """A queue may take this share of a boot and a run longer to start than if each task had a place bought."""
 LEAST_TASKS: Final = 8
 """Fewer than this are too few to measure."""

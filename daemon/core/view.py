@@ -133,6 +133,8 @@ class Node(Struct, kw_only=True):
     """How much of a node's worth it has in use, in thousandths."""
     fullest: int = 0
     """The highest load that it has had, in thousandths."""
+    spared: bool = False
+    """It was surplus, but could not go early. Until it works again, it waits out its own idle timeout."""
 
     price: int = 0
     """Millionths of a dollar per hour."""
@@ -259,8 +261,6 @@ class TypeState(Struct):
     """The sum of its nodes' shares."""
     peaks: list[tuple[int, int]] = []
     """When that many nodes' worth were last in use: oldest and highest first."""
-    refilled_ms: int = 0
-    """When work last landed on one of its nodes."""
     launched: int = 0
     terminated: int = 0
     failed: int = 0

@@ -1,8 +1,10 @@
 """How many nodes' worth of each type were in use within the idle timeout. That many stay warm.
 
-Ray spreads work, so every node may be a little busy for ever while half of them would do. Usage names no
-shapes, and so no packing can be computed from it. Instead a node counts as able to hold the most that it
-has been seen to hold.
+Ray spreads work, so nodes stay a little busy long after fewer would do. Once that has lasted for the idle
+timeout, the surplus ones go as soon as they are idle. Usage names no shapes, so no packing can be computed
+from it. Instead a node counts as able to hold the most that it has been seen to hold.
+
+No busy node is closed to hurry this: a closed raylet exits before it has stored its last task's result.
 """
 
 from bisect import bisect_right
@@ -28,18 +30,18 @@ def weigh(view: View, node: Node) -> None:
 def _share(node: Node) -> int:
     if node.phase not in IN_USE or node.idle_since_ms is not None:
         return WHOLE if node.phase in STARTING else 0
-    now = load(node)
+    now = _load(node)
     node.fullest = max(node.fullest, now)
-    return WHOLE * now // node.fullest if now and runs_only_tasks(node) else WHOLE
+    return WHOLE * now // node.fullest if now and _runs_only_tasks(node) else WHOLE
 
 
-def load(node: Node) -> int:
+def _load(node: Node) -> int:
     """The largest share in use of any of its resources."""
     size = node.size
     return max([WHOLE * used // size[name] for name, used in node.used.items() if name in size], default=0)
 
 
-def runs_only_tasks(node: Node) -> bool:
+def _runs_only_tasks(node: Node) -> bool:
     usage = node.usage
     return usage is not None and bool(node.used) and not (usage.driver or usage.actors or usage.gangs)
 
@@ -47,16 +49,6 @@ def runs_only_tasks(node: Node) -> bool:
 def assume_all_used(view: View, state: TypeState) -> None:
     """For work that we could not see: while Ray was unreachable, or between two of its reports."""
     _mark(view, state, state.serving)
-
-
-def warm(view: View, state: TypeState, timeout_ms: int) -> tuple[int, int]:
-    """How many nodes must stay, and the time at which that may next fall."""
-    now = _nodes(state.in_use)
-    first = bisect_right(state.peaks, view.now_ms - timeout_ms, key=lambda peak: peak[0])
-    if first == len(state.peaks):
-        return now, 0
-    at_ms, nodes = state.peaks[first]
-    return max(now, nodes), at_ms + timeout_ms
 
 
 def last_needed_ms(state: TypeState, nodes: int) -> int | None:

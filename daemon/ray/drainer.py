@@ -5,7 +5,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Final, Generic, Literal, TypeVar
 
-from tidegate.daemon.ray import tenants, wire
+from tidegate.daemon.ray import owners, tenants, wire
 from tidegate.daemon.ray.gcs import Gcs, RayProblem
 from tidegate.events import Raylet
 
@@ -43,12 +43,14 @@ class Drainer:
         self._drivers = _Fresh(lambda: tenants.drivers(gcs))
         self._actors = _Fresh(lambda: tenants.actors(gcs))
 
-    async def drain(self, raylet: Raylet, *, close: bool, deadline_s: int) -> Answer:
+    async def drain(self, raylet: Raylet, *, close: bool, deadline_s: int, early: bool = False) -> Answer:
         """Remove the node if it is idle or, with `close`, close it to new work."""
         node_id = bytes.fromhex(raylet.ray_node_id)
         try:
             if answer := await self._answer_without_asking(node_id, close, deadline_s):
                 return answer
+            if early and await owners.may_host_owner(self._gcs, node_id):
+                return "busy"
             reply = await self._gcs.call(
                 wire.DRAIN,
                 DRAIN_TIMEOUT_S,

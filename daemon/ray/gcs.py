@@ -80,6 +80,11 @@ class Gcs:
             raise RayProblem("unreachable", f"the Ray cluster at {self.address} was replaced by a new one")
         return await self._send(method, fields, metadata, timeout_s)  # Only the token had changed.
 
+    async def call_raylet(self, address: str, method: wire.Method, timeout_s: float) -> wire.Message:
+        """One call to a raylet of this cluster, which takes the same credentials."""
+        async with Gcs(address, self._env) as raylet:
+            return await raylet._send(method, {}, self._metadata or await self.connect(), timeout_s)
+
     async def state(self) -> wire.Message:
         return (await self.call(wire.GET_STATE)).cluster_resource_state
 

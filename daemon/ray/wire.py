@@ -60,6 +60,13 @@ MESSAGES: Final = {
     "ActorsRequest": "bool show_dead_jobs 1, ActorFilters filters 3",
     "Actor": "Address address 9",
     "ActorsReply": "Status status 1, repeated Actor actor_table_data 2",
+    "NodeSelector": "optional bytes node_id 1",
+    "NodesRequest": "repeated NodeSelector node_selectors 2",
+    "NodeInfo": "bytes node_id 1, string node_manager_address 2, int32 node_manager_port 5",
+    "NodesReply": "Status status 1, repeated NodeInfo node_info_list 2",
+    # A raylet's workers
+    "WorkerStats": "int64 num_owned_objects 20, int64 num_owned_actors 21",
+    "NodeStatsReply": "repeated WorkerStats core_workers_stats 1",
     # The key-value store
     "GetRequest": "repeated bytes keys 1, bytes namespace 2",
     "Pair": "bytes key 1, bytes value 2",
@@ -158,6 +165,8 @@ DRAIN: Final = _method(_AUTOSCALER, "DrainNode", "DrainRequest", "DrainReply")
 GET_CLUSTER_ID: Final = _method("NodeInfoGcsService", "GetClusterId", "Empty", "ClusterIdReply")
 GET_JOBS: Final = _method("JobInfoGcsService", "GetAllJobInfo", "JobsRequest", "JobsReply")
 GET_ACTORS: Final = _method("ActorInfoGcsService", "GetAllActorInfo", "ActorsRequest", "ActorsReply")
+GET_NODES: Final = _method("NodeInfoGcsService", "GetAllNodeInfo", "NodesRequest", "NodesReply")
+GET_NODE_STATS: Final = _method("NodeManagerService", "GetNodeStats", "Empty", "NodeStatsReply")
 KV_GET: Final = _method(_KV, "InternalKVMultiGet", "GetRequest", "GetReply")
 KV_PUT: Final = _method(_KV, "InternalKVPut", "PutRequest", "PutReply")
 KV_DELETE: Final = _method(_KV, "InternalKVDel", "DeleteRequest", "DeleteReply")

@@ -2,13 +2,15 @@
 
 import asyncio
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Final, Literal
 
 from tidegate.daemon.core.planner import matches
 from tidegate.daemon.core.shapes import UNIT, Amounts, Shape, add, amounts_of, times_within
 from tidegate.events import Raylet
 
-Kind = Literal["task", "actor", "bundle", "object", "driver"]
+Kind = Literal["task", "actor", "bundle", "object", "driver", "owner"]
+UNNOTICED: Final = ("driver", "owner")
+"""Ray calls a node idle that has only these. An owner is a worker whose finished task made objects."""
 
 
 @dataclass(eq=False, slots=True)
@@ -54,7 +56,6 @@ class RayNode:
 
     @property
     def idle(self) -> bool:
-        """As Ray sees it: a driver does not count."""
         return self.idle_since_s is not None
 
     def fits(self, shape: Shape) -> bool:
@@ -81,7 +82,7 @@ class RayNode:
             self.loaded_s += (now_s - self._metered_s) * self.load
         self._metered_s = now_s
         self.load = 1 - min([self.free[name] / total for name, total in self.size.items()], default=1)
-        if any(work.kind != "driver" for work in self.work):
+        if any(work.kind not in UNNOTICED for work in self.work):
             self.idle_since_s = None
         elif not self.idle:
             self.idle_since_s = now_s

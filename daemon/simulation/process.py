@@ -58,13 +58,15 @@ class Process(Provider):
         async for loan in self._log.deliveries():
             yield _Delivery(loan.order, loan, self)
 
-    async def drain(self, raylet: Raylet, *, close: bool, deadline_s: int) -> Answer:
+    async def drain(self, raylet: Raylet, *, close: bool, deadline_s: int, early: bool) -> Answer:
         """Like the real client, it looks for a driver first."""
         self.step()
         dice, node = self._dice, self._ray.nodes.get(raylet.id)
         answer: Answer = "no_answer"
         if node and any(work.kind == "driver" for work in node.work):
             answer = "driver"
+        elif early and node and any(work.kind == "owner" for work in node.work):
+            answer = "busy"
         elif not dice.hit(dice.faults.no_answer):
             answer = self._ray.drain(raylet.id, close)
         if answer == "no_answer" or dice.hit(dice.faults.lost_reply):

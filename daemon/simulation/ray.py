@@ -10,7 +10,7 @@ from tidegate.daemon.core.shapes import Shape, shape_of
 from tidegate.daemon.simulation.faults import Dice
 from tidegate.daemon.simulation.gcs import Gcs, Miscount
 from tidegate.daemon.simulation.loop import VirtualLoop
-from tidegate.daemon.simulation.nodes import Kind, RayNode, Work
+from tidegate.daemon.simulation.nodes import UNNOTICED, Kind, RayNode, Work
 from tidegate.daemon.simulation.placement import Pool
 from tidegate.events import Bundles, Gang, Labels, Raylet, Resources, Selector, Strategy
 
@@ -114,8 +114,8 @@ class ModelRay:
         self._place_gang(gang)
         return job
 
-    def hold(self, node: RayNode, kind: Literal["object", "driver"]) -> Job:
-        """Put the only copy of an object on a node, or run a driver there."""
+    def hold(self, node: RayNode, kind: Literal["object", "driver", "owner"]) -> Job:
+        """Put the only copy of an object on a node, or a driver, or a worker that owns objects."""
         work = Work(kind, _shape({}, ()), self._loop.time())
         self.unfinished += 1
         node.take(work)
@@ -179,7 +179,7 @@ class ModelRay:
         self._loop.call_later(0 if cause == "drained" else DEATH_NOTICED_S, self.gcs.left, node)
         for work in lost:
             self.killed.append(Killed(now_s, node, work.kind, cause))
-            if work.kind in ("object", "driver"):
+            if work.kind in ("object", *UNNOTICED):
                 self.end([work])
             else:
                 self._stop(node, work)

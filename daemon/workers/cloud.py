@@ -32,7 +32,8 @@ DrainAnswer = Literal["accepted", "busy", "driver", "no_answer"]
 class Drainer(Protocol):
     """Ray, as far as workers need it. It answers within a deadline, and never raises."""
 
-    async def drain(self, raylet: Raylet, *, close: bool, deadline_s: int) -> DrainAnswer: ...
+    async def drain(self, raylet: Raylet, *, close: bool, deadline_s: int, early: bool) -> DrainAnswer:
+        """`early` is before the node's idle timeout, so it is also `busy` if a worker there owns anything."""
 
 
 class CloudWorker:
@@ -83,7 +84,8 @@ class CloudWorker:
         if order.close and not node.closing:  # A late copy of an order that Ray has refused.
             return
         raylet, record = node.raylet, self._desk.projector.record
-        answer = await self._ray.drain(raylet, close=order.close, deadline_s=order.deadline_s)
+        early = order.reason == "consolidated"
+        answer = await self._ray.drain(raylet, close=order.close, deadline_s=order.deadline_s, early=early)
         if answer == "accepted":
             await record(DrainAccepted(node=node.id, raylet=raylet.id))
         else:

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from google.protobuf.descriptor import FieldDescriptor
-from ray.core.generated import autoscaler_pb2, common_pb2, gcs_pb2, gcs_service_pb2
+from ray.core.generated import autoscaler_pb2, common_pb2, gcs_pb2, gcs_service_pb2, node_manager_pb2
 
 from tidegate.daemon.ray import wire
 
@@ -28,10 +28,11 @@ def assert_subset(ours, theirs, seen):
 
 
 def test_every_call_and_field_is_rays():
-    seen = set()
+    seen, services = set(), node_manager_pb2.DESCRIPTOR
+    assert services.pool is gcs_service_pb2.DESCRIPTOR.pool
     for method in METHODS.values():
         _, service, name = method.path.split("/")
-        original = gcs_service_pb2.DESCRIPTOR.pool.FindServiceByName(service).methods_by_name[name]
+        original = services.pool.FindServiceByName(service).methods_by_name[name]
         assert_subset(method.request.DESCRIPTOR, original.input_type, seen)
         assert_subset(method.reply.DESCRIPTOR, original.output_type, seen)
     assert seen >= set(wire.MESSAGES)
