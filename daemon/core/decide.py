@@ -26,7 +26,8 @@ def decide(view: View) -> Decision:
     draft = Draft(view, view.cluster, view.daemon.epoch)
     serve_demand(draft)
     if view.starting:
-        draft.is_due(view.join_due_ms)
+        for due_ms in [view.join_due_ms, *(state.until_ms for state in view.attempts.values())]:
+            draft.is_due(due_ms)
     if view.watched or view.starting:
         _tend_nodes(draft)
     for due_ms in demand.next_change_ms(view):

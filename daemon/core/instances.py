@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from tidegate.daemon.core import demand, failures, raylets
 from tidegate.daemon.core.lifecycle import admit, forget, move, names_of, review, spend
-from tidegate.daemon.core.timing import COOL_DOWN_MS, START_GRACE_MS, TERMINATE_RETRY_MS
+from tidegate.daemon.core.timing import CALL_MS, COOL_DOWN_MS, START_GRACE_MS, TERMINATE_RETRY_MS
 from tidegate.daemon.core.view import STARTING, AttemptState, Node, Phase, View
 from tidegate.events import (
     AttemptFailed,
@@ -23,7 +23,9 @@ def attempt_started(view: View, event: AttemptStarted) -> None:
     """The log settles races: an attempt keeps only the nodes and instances that were still to be had."""
     attempt = event.attempt
     nodes = [node for node in nodes_in(view, attempt.nodes) if node.phase is Phase.REQUESTED]
-    if not nodes or attempt.id in view.attempts or any(node.attempt == attempt.id for node in nodes):
+    if state := view.attempts.get(attempt.id):
+        state.shared = True
+    if not nodes or state or any(node.attempt == attempt.id for node in nodes):
         return
     reuse = unclaimed(view, attempt.reuse)[: len(nodes)]
     granted = replace(attempt, nodes=tuple(node.id for node in nodes), reuse=tuple(reuse))
@@ -62,11 +64,25 @@ def instances_created(view: View, event: InstancesCreated) -> None:
 
 
 def attempt_failed(view: View, event: AttemptFailed) -> None:
-    if event.attempt not in view.attempts:
+    state = view.attempts.get(event.attempt)
+    if state is None or state.refusal:
         return
+    failures.note(view, "launch", event.failure, event.node_type)
+    if state.shared:
+        state.refusal, state.until_ms = event, view.event_ms + CALL_MS
+    else:
+        _give_up(view, event)
+
+
+def pass_refusals(view: View) -> None:
+    for state in list(view.attempts.values()):
+        if state.refusal and state.until_ms <= view.now_ms:
+            _give_up(view, state.refusal)
+
+
+def _give_up(view: View, event: AttemptFailed) -> None:
     nodes = unbound(view, event.attempt)
     del view.attempts[event.attempt]
-    failures.note(view, "launch", event.failure, event.node_type)
     state = view.types[event.node_type]
     if event.failure.kind == "no_capacity":
         state.cold_zones[event.zone] = view.event_ms + COOL_DOWN_MS

@@ -7,7 +7,7 @@ these acts only in the phases that it was meant for.
 from typing import Final
 
 from tidegate.daemon.core import failures, timed
-from tidegate.daemon.core.instances import nodes_in
+from tidegate.daemon.core.instances import nodes_in, pass_refusals
 from tidegate.daemon.core.lifecycle import admit, forget, move, review, set_deadline, spend
 from tidegate.daemon.core.reservations import reserve
 from tidegate.daemon.core.shapes import shape_of
@@ -151,6 +151,7 @@ def drain_deadline_ms(node: Node) -> int | None:
 
 
 def pass_deadlines(view: View) -> None:
+    pass_refusals(view)
     if view.starting and view.join_due_ms <= view.now_ms:
         _give_up_on_late_nodes(view)
     for node in [node for node_id in view.watched if (node := view.nodes[node_id]).phase in LEAVING]:

@@ -29,5 +29,7 @@ DRAIN_MS: Final = 60_000
 TERMINATE_RETRY_MS: Final = 30_000
 TERMINATE_MS: Final = 600_000
 """A termination that has no outcome after this long is asked for again."""
+CALL_MS: Final = 180_000
+"""The deadline of one call to the cloud."""
 COOL_DOWN_MS: Final = 120_000
 """How long a zone or a type without capacity is passed over."""

@@ -14,6 +14,7 @@ from tidegate.daemon.core.shapes import Amounts, Shape
 from tidegate.daemon.core.timed import Timed, total
 from tidegate.events import (
     Attempt,
+    AttemptFailed,
     Bundles,
     Cause,
     Cluster,
@@ -282,6 +283,11 @@ class AttemptState(Struct):
 
     attempt: Attempt
     starts_ray: bool
+    shared: bool = False
+    """More than one worker has taken it up, so a refusal to one says nothing of the other's request."""
+    refusal: AttemptFailed | None = None
+    until_ms: int = 0
+    """When a shared attempt's refusal counts, if no machine has appeared by then."""
 
 
 class Incident(Struct, frozen=True):

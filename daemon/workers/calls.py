@@ -7,11 +7,12 @@ from typing import Final, TypeVar
 
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, stop_after_attempt
 
+from tidegate.daemon.core.timing import CALL_MS
 from tidegate.events import Failure
 from tidegate.events.private import PrivateFiles
 from tidegate.providers.base import ProviderError
 
-CALL_TIMEOUT_S: Final = 180
+CALL_TIMEOUT_S: Final = CALL_MS / 1000
 FIRST_WAIT_S: Final = 0.5
 LONGEST_WAIT_S: Final = 60
 

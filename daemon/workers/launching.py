@@ -33,11 +33,14 @@ class Launcher:
     def __init__(self, desk: Desk) -> None:
         self._desk = desk
         self._starting: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._orders: dict[int, LaunchRequested] = {}
+        self._begun: set[str] = set()
         self._asking: set[str] = set()
 
     async def launch(self, order: LaunchRequested) -> None:
         """Return once each node of the order has a machine, or never will."""
         desk = self._desk
+        self._orders[order.seq] = order
         while nodes := self._waiting(order):
             await desk.informed()
             if attempts := [node.attempt for node in nodes if node.attempt in desk.view.attempts]:
@@ -46,6 +49,9 @@ class Launcher:
                 async with self._starting[order.node_type]:
                     if any(node.phase is Phase.REQUESTED for node in self._waiting(order)):
                         await self._start(order.node_type)
+        del self._orders[order.seq]
+        if not self._orders:
+            self._begun.clear()
 
     def _waiting(self, order: LaunchRequested) -> list[Node]:
         return [node for node in nodes_in(self._desk.view, order.nodes) if node.instance is None]
@@ -57,8 +63,8 @@ class Launcher:
             reusable = await once(provider.reusable(node_type), REUSE_TIMEOUT_S)
         except ProviderError:
             reusable = ()  # New machines will do as well.
-        starting = map(desk.view.nodes.__getitem__, desk.view.starting)
-        nodes = [node for node in starting if node.phase is Phase.REQUESTED and node.node_type == node_type]
+        orders = [order for order in self._orders.values() if order.node_type == node_type]
+        nodes = [node for order in orders for node in self._waiting(order) if node.phase is Phase.REQUESTED]
         last_group = nodes[BATCH - 1].group if len(nodes) > BATCH else ""
         nodes = nodes[:BATCH] + [node for node in nodes[BATCH:] if last_group and node.group == last_group]
         if nodes:
@@ -69,7 +75,13 @@ class Launcher:
                 zone=self._zones(node_type)[0],
                 reuse=tuple(unclaimed(desk.view, tuple(reusable))[: len(nodes)]),
             )
-            await desk.projector.record(AttemptStarted(attempt=attempt, starts_ray=provider.starts_ray))
+            self._begun.add(attempt.id)
+            await self._announce(attempt)
+
+    async def _announce(self, attempt: Attempt) -> None:
+        """Every worker stores an attempt before it asks, also one that takes up another's."""
+        starts_ray = self._desk.provider().starts_ray
+        await self._desk.projector.record(AttemptStarted(attempt=attempt, starts_ray=starts_ray))
 
     def _zones(self, node_type: str) -> list[str]:
         """Best first, and last those that have lately run out."""
@@ -85,9 +97,9 @@ class Launcher:
 
     async def _resolve(self, attempt_id: str) -> None:
         view = self._desk.view
-        if attempt_id in self._asking:
+        if attempt_id in self._asking or view.attempts[attempt_id].refusal:
             await self._desk.projector.until(lambda: attempt_id not in view.attempts)
-        elif attempt_id in view.attempts:
+        else:
             self._asking.add(attempt_id)
             try:
                 await self._ask(view.attempts[attempt_id].attempt)
@@ -96,11 +108,13 @@ class Launcher:
 
     async def _ask(self, attempt: Attempt) -> None:
         desk = self._desk
+        if attempt.id not in self._begun:
+            await self._announce(attempt)
         try:
             async for one_try in retrying(TRIES, attempt.id):
                 with one_try:
                     await desk.informed()
-                    if attempt.id not in desk.view.attempts:
+                    if attempt.id not in desk.view.attempts or desk.view.attempts[attempt.id].refusal:
                         return
                     instances = await once(desk.provider().launch(attempt))
             if not instances:

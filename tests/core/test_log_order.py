@@ -8,8 +8,12 @@ from tidegate.daemon.core.decide import decide
 from tidegate.daemon.core.evolve import HANDLERS
 from tidegate.daemon.core.view import Phase
 from tidegate.events import (
+    Attempt,
+    AttemptFailed,
+    AttemptStarted,
     Bundles,
     DrainRequested,
+    Failure,
     Instance,
     InstanceFound,
     InstancesCreated,
@@ -119,3 +123,19 @@ def test_a_raylet_that_one_report_omits_does_not_lose_its_machine():
     bench.report(**working)
     bench.wait_until(600_000)
     assert bench.view.nodes["e-1"].phase is Phase.RUNNING and not bench.commands(TerminationRequested)
+
+
+def test_a_refusal_to_one_of_two_workers_waits_for_the_others_request():
+    attempt = Attempt(id="e-1-1", node_type="four", nodes=("e-1",), zone="a")
+    refusal = AttemptFailed(
+        attempt="e-1-1", node_type="four", failure=Failure(kind="no_capacity"), final=False
+    )
+    lucky, unlucky = one_booting(creates=False), one_booting(creates=False)
+    for bench in (lucky, unlucky):
+        bench.apply(AttemptStarted(attempt=attempt), AttemptStarted(attempt=attempt), refusal)
+        bench.tick()
+        bench.wait_until(179_000)
+        assert bench.view.nodes["e-1"].phase is Phase.CREATING
+    lucky.apply(InstancesCreated(attempt="e-1-1", instances=(Instance(id="i-9", node_type="four"),)))
+    unlucky.wait_until(180_000)
+    assert [each.view.nodes["e-1"].phase for each in (lucky, unlucky)] == [Phase.BOOTING, Phase.REQUESTED]
