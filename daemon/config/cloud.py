@@ -18,7 +18,8 @@ from tidegate.providers.base import ProviderError, Site
 T = TypeVar("T")
 
 PATIENCE_S: Final = 8
-"""Of a user at a terminal."""
+"""For an answer that a user at a terminal can do without."""
+NEEDED_PATIENCE_S: Final = 60
 NOWHERE: Final = Site(Path(os.devnull), "127.0.0.1:6379", "127.0.0.1", shadow=True)
 """The site of a provider that is only asked questions."""
 
@@ -37,7 +38,8 @@ async def consult(config: Config, with_prices: bool = False) -> tuple[Config, Ma
     """Have the provider check its settings and complete the file. Also returns its prices, if wanted."""
     provider = create_provider(config.spec, NOWHERE)
     if config.leaves_room:
-        known = await ask(provider.resources(), PATIENCE_S)
+        needed = any(t.max_workers and not t.resources for t in config.cluster.node_types.values())
+        known = await ask(provider.resources(), NEEDED_PATIENCE_S if needed else PATIENCE_S)
         config = fill_in(config, known)
         with_prices &= not isinstance(known, ProviderError)
     unpriced = any(t.price_per_hour is None and t.max_workers for t in config.cluster.node_types.values())

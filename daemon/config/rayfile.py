@@ -63,12 +63,13 @@ def describe(document: dict[str, Any]) -> Config:
         join_timeout_s=settings.join_timeout_s,
     )
     _check_minimums(cluster)
-    bootstrapped = "no_restart" in document  # On AWS, `ray up` has then filled the resources in.
+    complete = all("CPU" in each.resources for each in node_types.values())
+    filled_in_by_ray = provider == "aws" and "no_restart" in document and complete
     return Config(
         cluster=cluster,
         spec=_spec(file, workers),
         warnings=(*warnings, *advice(document, file, settings)),
-        leaves_room=provider != "process" and not (provider == "aws" and bootstrapped),
+        leaves_room=provider != "process" and not filled_in_by_ray,
     )
 
 

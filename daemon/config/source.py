@@ -9,7 +9,7 @@ from typing import Final
 import msgspec
 from msgspec.structs import replace
 
-from tidegate.daemon.config.cloud import ask, fill_in
+from tidegate.daemon.config.cloud import NEEDED_PATIENCE_S, ask, fill_in
 from tidegate.daemon.config.document import read_bytes
 from tidegate.daemon.config.files import describe, naming, within_limits
 from tidegate.daemon.config.model import Config
@@ -25,7 +25,6 @@ SETTLE_S: Final = 0.25
 """An edit counts once the file has stayed the same this long, so half a save is never read."""
 LIVE_POLL_S: Final = 2.0
 ASK_AGAIN_S: Final = 30.0
-PATIENCE_S: Final = 30.0
 
 
 class Source:
@@ -101,7 +100,7 @@ class Source:
             return config
         machines = {name: worker.node_config for name, worker in config.spec.workers.items()}
         if machines != self._asked_about:
-            answer = await ask(create_provider(config.spec, self._site).resources(), PATIENCE_S)
+            answer = await ask(create_provider(config.spec, self._site).resources(), NEEDED_PATIENCE_S)
             if isinstance(answer, ProviderError):
                 self._again_in(ASK_AGAIN_S)
                 try:

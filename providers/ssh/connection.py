@@ -31,7 +31,6 @@ OPTIONS: Final = (
     "ConnectTimeout=10",
     "ServerAliveInterval=5",
     "ServerAliveCountMax=6",
-    "StrictHostKeyChecking=accept-new",
     "GlobalKnownHostsFile=/dev/null",
     "ControlMaster=auto",
     "ControlPersist=2",
@@ -56,6 +55,7 @@ class Connection:
         self.user = auth.ssh_user
         self._address, self._auth, self._scratch = address, auth, scratch
         self._private, self._key = private, key
+        self._host_key = scratch / "host"
         self._logins = 0
 
     def log_in_again(self) -> None:
@@ -64,7 +64,7 @@ class Connection:
 
     def forget_host_key(self) -> None:
         """Otherwise the first key seen is the only one accepted."""
-        (self._scratch / "host").unlink(missing_ok=True)
+        self._host_key.unlink(missing_ok=True)
 
     def write(self, line: str) -> None:
         with self._private.open(self._key) as file:
@@ -91,7 +91,11 @@ class Connection:
 
     def _ssh(self) -> list[str]:
         key = self._auth.ssh_private_key
-        own = (f'ControlPath="{self._scratch}/{self._logins}"', f'UserKnownHostsFile="{self._scratch}/host"')
+        own = (
+            f'ControlPath="{self._scratch}/{self._logins}"',
+            f'UserKnownHostsFile="{self._host_key}"',
+            f"StrictHostKeyChecking={'yes' if self._host_key.exists() else 'no'}",
+        )
         options = [word for option in (*OPTIONS, *own) for word in ("-o", option)]
         return ["ssh", *(["-i", os.path.expanduser(key)] if key else []), *options, "-l", self.user]
 

@@ -40,6 +40,8 @@ class SshSetup:
         self._setups = asyncio.Semaphore(MAX_SETUPS)
         self._copies = asyncio.Semaphore(MAX_COPIES)
         self._walking = asyncio.Lock()
+        self._mounted = ""
+        """The mounts' fingerprint. As in Ray it is taken once, so what jobs write there repeats no set-up."""
         self._sent: dict[str, str] = {}
         """By instance: the fingerprint of the files that continuous sync last gave it."""
 
@@ -78,7 +80,7 @@ class SshSetup:
         if not self._spec.file_mounts_sync_continuously:
             return
         copies = [*files.mounts(self._spec, self._private), *files.synced(self._spec)]
-        current = await self._fingerprint(copies)
+        current = await asyncio.to_thread(files.fingerprint, copies)
         self._sent = {each.id: self._sent.get(each.id, "") for each in running}
         reachable = (each for each in running if each.address and each.node_type in self._spec.workers)
         behind = [each for each in reachable if self._sent[each.id] != current]
@@ -101,15 +103,14 @@ class SshSetup:
         self._sent[instance.id] = fingerprint
         return ""
 
-    async def _fingerprint(self, copies: Sequence[files.Copy]) -> str:
-        async with self._walking:  # Hundreds of walks at once would take the threads that cloud calls need.
-            return await asyncio.to_thread(files.fingerprint, copies)
-
     async def _recipe(self, instance: Instance, worker: WorkerSpec, mounts: Sequence[files.Copy]) -> str:
         """Names all that the commands depend on. As in Ray, a fixed host starts over when taken anew."""
-        contents = await self._fingerprint([mount for mount in mounts if mount.remote != files.TOKEN])
+        async with self._walking:
+            if not self._mounted:
+                own = [mount for mount in mounts if mount.remote != files.TOKEN]
+                self._mounted = await asyncio.to_thread(files.fingerprint, own)
         taken = instance.attempt if self._spec.provider["type"] == "local" else ""
-        recipe = (worker.initialization_commands, worker.docker, worker.setup_commands, contents, taken)
+        recipe = (worker.initialization_commands, worker.docker, worker.setup_commands, self._mounted, taken)
         return hashlib.sha256(msgspec.json.encode(recipe)).hexdigest()
 
     async def _wait_for_ssh(self, link: Connection, first_script: str) -> None:

@@ -16,7 +16,7 @@ def exports(variables: Mapping[str, str]) -> str:
     return "".join(f"export {name}={quote(value)}; " for name, value in variables.items())
 
 
-def json_exports(variables: Mapping[str, Mapping[str, object]]) -> str:
+def json_exports(variables: Mapping[str, object]) -> str:
     """Exports of those that are not empty."""
     compact = {name: json.dumps(value, separators=(",", ":")) for name, value in variables.items() if value}
     return "".join(f"export {name}={quote(value)};" for name, value in compact.items())

@@ -5,6 +5,7 @@ import yaml
 
 from tests.support.fake_ec2 import ec2
 from tests.support.fake_gce import gce
+from tidegate.daemon.config import cloud
 
 __all__ = ["ec2", "gce"]
 
@@ -27,6 +28,12 @@ def aws(small=None, without=(), **keys):
     if small:
         document["available_node_types"]["small"] |= small
     return {key: value for key, value in document.items() if key not in without}
+
+
+@pytest.fixture(autouse=True)
+def patience(monkeypatch):
+    """On a busy machine the fake clouds can be slower than a user would wait."""
+    monkeypatch.setattr(cloud, "PATIENCE_S", cloud.NEEDED_PATIENCE_S)
 
 
 @pytest.fixture

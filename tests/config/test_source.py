@@ -89,6 +89,11 @@ async def test_a_cloud_that_was_away_is_asked_again_and_its_answer_outdates_noth
     assert before.digest == after.digest
 
 
+async def test_a_type_added_to_the_bootstrap_file_by_hand_is_filled_in(write, site, ec2):
+    config = await Source(write(bootstrap({"resources": {}}, provider=ec2.provider)), site).load()
+    assert config.cluster.node_types["small"].resources["CPU"] == 4
+
+
 async def test_an_edit_while_the_cloud_is_away_keeps_what_it_said(write, site, ec2):
     watched = Source(write(aws({"resources": {}}, provider=ec2.provider)), site)
     before = (await watched.load()).cluster.node_types["small"]

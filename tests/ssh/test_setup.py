@@ -123,6 +123,15 @@ async def test_edited_commands_or_mounts_set_the_machine_up_again(rig):
     assert rig.trail() == ["1", "2", "2"]
 
 
+async def test_what_a_job_writes_into_a_mount_repeats_no_set_up(rig):
+    (rig.head / "code").mkdir()
+    ssh = rig.ssh(setup_commands=[mark(1)], file_mounts={"~/code": "~/code"})
+    await ssh.set_up("n1", rig.instance(), Steps())
+    (rig.head / "code/output").touch()
+    await ssh.set_up("n1", rig.instance(), Steps())
+    assert rig.trail() == ["1"] and (rig.home / "code/output").exists()
+
+
 async def test_a_running_machine_that_ray_prepared_only_starts_ray(rig):
     await rig.set_up(prepared=True, attempt="", **COMMANDS)
     assert rig.trail() == ["start"]
@@ -168,6 +177,13 @@ async def test_a_command_that_hangs_ends_at_its_deadline(rig):
 async def test_each_initialization_command_is_followed_by_a_new_login(rig):
     await rig.set_up(initialization_commands=["true", "true"], setup_commands=["true"])
     assert rig.sshd.logins(ADDRESS) >= 3
+
+
+async def test_a_machine_that_changes_its_host_key_gets_no_more_commands(rig):
+    swap = f"cd {rig.sshd.root} && cp key host_key && cp key.pub host_key.pub"
+    with pytest.raises(ProviderError, match="Host key verification failed"):
+        await rig.set_up(initialization_commands=[swap], setup_commands=[mark("secret")])
+    assert rig.trail() == []
 
 
 async def test_a_booting_machine_is_waited_for_and_delays_no_other(rig, monkeypatch):

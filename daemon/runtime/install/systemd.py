@@ -1,7 +1,7 @@
 """The shipped units, fitted to this machine, and the systemctl calls that start and remove them."""
 
-import getpass
 import os
+import pwd
 import re
 import subprocess
 from collections.abc import Mapping
@@ -20,12 +20,14 @@ NATS: Final = "tidegate-nats.service"
 CALL_TIMEOUT_S: Final = 900
 """A start may have to wait for NATS to check a large store."""
 JOURNAL_LINES: Final = 5
+OLDEST_VERSION: Final = 239
+"""The first that understands the units' system call filter."""
 
 _SANDBOX: Final = re.compile(r"^# Sandbox\..*?\n\n", re.DOTALL | re.MULTILINE)
 
 
 def best_manager() -> Manager:
-    if not Path("/run/systemd/system").is_dir():
+    if not Path("/run/systemd/system").is_dir() or _version() < OLDEST_VERSION:
         return Manager.NONE
     if os.geteuid() == 0 or _works("sudo", "-n", "true"):
         return Manager.SYSTEM
@@ -85,7 +87,7 @@ class Systemd:
         state_dir = environment["TIDEGATE_STATE_DIR"]
         temporary = [f"-{environment[key]}" for key in ("TMPDIR", "RAY_TMPDIR") if environment.get(key)]
         settings = {
-            "User": None if self._for_user else getpass.getuser(),
+            "User": None if self._for_user else pwd.getpwuid(os.geteuid()).pw_name,
             "WorkingDirectory": f"-{Path.cwd()}",
             "EnvironmentFile": str(self._environment_file),
             "ReadWritePaths": " ".join(map(_quoted, ["/tmp", state_dir, *temporary])),
@@ -153,6 +155,11 @@ def _run(*command: str | Path, text: str = "") -> str:
     if done.returncode:
         raise TidegateError(f"`{shown}` failed: {done.stderr.strip()}")
     return done.stdout.strip()
+
+
+def _version() -> int:
+    found = re.search(r"\d+", _run("systemctl", "--version"))
+    return int(found[0]) if found else 0
 
 
 def _works(*command: str) -> bool:
