@@ -1,6 +1,7 @@
 """The nats-server that runs on a state directory: the daemon's, or a reader's while no daemon runs."""
 
 import asyncio
+import ctypes
 import fcntl
 import logging
 import os
@@ -8,9 +9,11 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, Final
 
@@ -27,6 +30,7 @@ STOP_TIMEOUT_S: Final = 5
 POLL_S: Final = 0.01
 WATCH_S: Final = 0.5
 STUCK_S: Final = 20
+PR_SET_PDEATHSIG: Final = 1
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +50,11 @@ def locked(path: Path) -> Iterator[IO[bytes] | None]:
 class OwnNats:
     """The server inherits a lock on its store, so there is never a second, whoever is killed when."""
 
-    def __init__(self, state_dir: Path) -> None:
+    def __init__(self, state_dir: Path, for_reader: bool = False) -> None:
+        """A reader's server ends with the reader, however that ends. A daemon's is replaced by the next."""
+        self._prepare = None
+        if for_reader and sys.platform == "linux":
+            self._prepare = partial(ctypes.CDLL(None).prctl, PR_SET_PDEATHSIG, signal.SIGTERM.value)
         self.directory = state_dir.resolve() / "nats"
         self._conf = self.directory / "server.conf"
         self._output = self.directory / "server.log"
@@ -121,21 +129,25 @@ class OwnNats:
 
     def _spawn(self) -> None:
         owner = self.directory.stat()
-        as_root = os.geteuid() == 0  # Under sudo, the store must not get files that its owner cannot write.
+        under_sudo = os.geteuid() == 0 != owner.st_uid  # The store must get no file that is root's.
         with locked(self.directory / "server.lock") as lock:
-            if lock:
-                with self._output.open("wb") as output:
-                    self._process = subprocess.Popen(
-                        [nats_config.find_program(), "--config", self._conf],
-                        cwd=self.directory,
-                        env={},
-                        stdin=lock,
-                        stdout=output,
-                        stderr=output,
-                        start_new_session=True,
-                        user=owner.st_uid if as_root else None,
-                        group=owner.st_gid if as_root else None,
-                    )
+            if not lock:
+                return
+            if self._listens():
+                raise TidegateError(f"another program has the port that {self._conf} names")
+            with self._output.open("wb") as output:
+                self._process = subprocess.Popen(
+                    [nats_config.find_program(), "--config", self._conf],
+                    cwd=self.directory,
+                    env={},
+                    stdin=lock,
+                    stdout=output,
+                    stderr=output,
+                    start_new_session=True,
+                    user=owner.st_uid if under_sudo else None,
+                    group=owner.st_gid if under_sudo else None,
+                    preexec_fn=self._prepare,
+                )
 
     async def _clear(self) -> None:
         began = time.monotonic()

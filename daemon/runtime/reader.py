@@ -60,7 +60,7 @@ async def open_reader(place: Place) -> AsyncIterator[Reader]:
     """While no daemon runs its own nats-server, this runs one for as long as it reads."""
     url, noted = (place.nats, None) if place.nats else place.noted()
     async with AsyncExitStack() as stack:
-        own = OwnNats(place.state_dir)
+        own = OwnNats(place.state_dir, for_reader=True)
         if own.access and own.access.url == url:
             stack.callback(own.close)
             await own.start()

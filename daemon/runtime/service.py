@@ -76,6 +76,7 @@ def serve(main: Callable[[Service], Job]) -> None:
     logging.getLogger().addHandler(handler)
     logging.getLogger("tidegate").setLevel(logging.INFO)
     logging.getLogger("asyncio").setLevel(logging.ERROR)  # It warns of every TLS connection that ends.
+    os.environ.pop("TIDEGATE_NATS", None)  # Its password is not for the programs that we start.
     service = Service()
     try:
         asyncio.run(service.run(main(service)))
@@ -95,10 +96,7 @@ async def together(*jobs: Job) -> None:
     try:
         next(task for task in tasks if task in done).result()
     except ExceptionGroup as group:  # From a job's own task group.
-        expected, bugs = group.split(TidegateError)
-        if bugs or not expected:
-            raise
-        raise _first(expected) from None
+        raise _first(group.split(TidegateError)[1] or group) from None  # A bug comes before a refusal.
 
 
 async def _stop(tasks: Iterable[asyncio.Task[None]]) -> None:

@@ -7,10 +7,9 @@ from contextlib import aclosing, suppress
 from typing import Final
 
 from msgspec.structs import replace
-from nats import errors
 from nats.aio.msg import Msg
-from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy, Header, PubAck
-from nats.js.errors import APIError, NoStreamResponseError, NotFoundError
+from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy, Header, RawStreamMsg
+from nats.js.errors import APIError, NotFoundError
 
 from tidegate.events.base import Event, Fenced
 from tidegate.events.codec import decode, encode
@@ -79,8 +78,8 @@ class JetStreamLog:
                 if error.err_code not in FENCE_MOVED:
                     raise
             last = await stream.message(self.link, self.name.stream, subject=self.name.decisions)
-            if last and last.seq and message_id.items() <= (last.headers or {}).items():
-                return last.seq  # An earlier try was stored, and its answer lost.
+            if seq := _seq_if_ours(last, message_id):
+                return seq  # An earlier try was stored, and its answer lost.
             if last and last.seq == fence:
                 await asyncio.sleep(RETRY_WAIT_S)  # A write is in flight, and may be ours.
             elif not last and isinstance(event, DaemonStarted):
@@ -171,20 +170,24 @@ class JetStreamLog:
 
     async def _store(self, subject: str, data: bytes, headers: dict[str, str]) -> int:
         """Send the same bytes under the same id until the answer is definite."""
+        sent = False
 
-        async def publish() -> PubAck:
+        async def publish() -> int:
+            nonlocal sent
             await self._check_after_outage()
-            known = self._newest[0]
-            try:
-                ack = await self.link.js.publish(subject, data, headers=headers)
-            except (NoStreamResponseError, errors.TimeoutError):
+            if sent:  # The server drops a repeat too, but forgets ids during a long outage.
                 await self.extent()  # It raises if the stream is gone, which no wait would mend.
-                raise
+                if seq := _seq_if_ours(
+                    await stream.message(self.link, self.name.stream, 0, subject), headers
+                ):
+                    return seq
+            sent, known = True, self._newest[0]
+            ack = await self.link.js.publish(subject, data, headers=headers)
             if ack.seq <= known and not ack.duplicate:
                 raise LogGap(f"the log has lost its events from {ack.seq} to {known}")
-            return ack
+            return ack.seq
 
-        seq = (await self.link.ask(publish)).seq
+        seq = await self.link.ask(publish)
         self._newest = max(self._newest, (seq, data))
         return seq
 
@@ -203,6 +206,11 @@ class JetStreamLog:
 
 def _message_id() -> dict[str, str]:
     return {Header.MSG_ID.value: secrets.token_hex(8)}
+
+
+def _seq_if_ours(stored: RawStreamMsg | None, headers: dict[str, str]) -> int | None:
+    key = Header.MSG_ID.value
+    return stored.seq if stored and (stored.headers or {}).get(key) == headers[key] else None
 
 
 def _checked(event: Event) -> bytes:

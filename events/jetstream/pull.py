@@ -30,7 +30,7 @@ class Puller:
         self._subject = f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer}"
         self._batch = batch
         self._request = msgspec.json.encode(
-            {"batch": batch, "max_bytes": PULL_BYTES, "expires": PULL_S * 10**9}
+            {"batch": batch, "max_bytes": PULL_BYTES, "expires": round(PULL_S * 1e9)}
         )
         self._owed = 0
         self._received: list[Msg] = []

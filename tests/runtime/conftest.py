@@ -4,7 +4,7 @@ from tests.runtime.stage import Stage
 from tests.support.fake_ec2 import ec2  # noqa: F401
 from tests.support.nats import NatsServer
 from tests.support.sshd import sshd  # noqa: F401
-from tidegate.events.jetstream import JetStreamLog, connect
+from tidegate.events.jetstream import JetStreamLog, connect, link, pull
 from tidegate.events.subjects import LogName
 
 
@@ -15,9 +15,13 @@ def server(tmp_path, request):
 
 
 @pytest.fixture
-async def log(server):
-    async with connect(server.url) as link:
-        log = JetStreamLog(link, LogName("test"))
+async def log(server, monkeypatch):
+    """It is quick to give a request up, which spares tests of outages the wait."""
+    monkeypatch.setattr(link, "REQUEST_TIMEOUT_S", 0.5)
+    monkeypatch.setattr(pull, "PULL_S", 0.2)
+    monkeypatch.setattr(pull, "GRACE_S", 0.5)
+    async with connect(server.url) as connection:
+        log = JetStreamLog(connection, LogName("test"))
         await log.create()
         yield log
 

@@ -39,6 +39,17 @@ def test_it_scales_says_so_and_stops_without_touching_the_nodes(stage, tmp_path)
     verify_in_fresh_process(daemon.events(), tmp_path)
     assert daemon.servers() == []
 
+    with subprocess.Popen(
+        [TIDEGATE, "events", "--follow", "--state-dir", daemon.state_dir], stdout=subprocess.PIPE
+    ) as follower:
+        assert b"took charge" in follower.stdout.readline()
+        daemon.start()
+        assert any(b"took charge" in line for line in follower.stdout)
+        daemon.stop()
+        wait_for(daemon.servers)
+        follower.kill()
+    wait_for(lambda: not daemon.servers())
+
 
 def test_each_reason_not_to_start_is_one_line_and_launches_nothing(stage, tmp_path):
     stage.write_file(min_workers=1)

@@ -91,7 +91,8 @@ async def test_a_write_whose_answer_is_lost_is_stored_once(log, server, monkeypa
     assert len(await everything(log)) == 2
 
 
-async def test_a_lost_answer_is_recognised_after_the_server_forgot_its_id(log, monkeypatch):
+@pytest.mark.parametrize("fenced", [False, True])
+async def test_a_lost_answer_is_recognised_after_the_server_forgot_its_id(log, monkeypatch, fenced):
     settings = (await log.link.js.stream_info(log.name.stream)).config
     await log.link.js.update_stream(settings, duplicate_window=0.1)
     publish = log.link.js.publish
@@ -103,7 +104,7 @@ async def test_a_lost_answer_is_recognised_after_the_server_forgot_its_id(log, m
         raise TimeoutError
 
     monkeypatch.setattr(log.link.js, "publish", answer_lost)
-    assert await log.append_fenced(order(), 0) == 1
+    assert await (log.append_fenced(order(), 0) if fenced else log.append(fact())) == 1
     assert len(await everything(log)) == 1
 
 
