@@ -86,7 +86,8 @@ def grid(seed, cap_s):
     cases = [mixed(seed, *each) for each in CPU_MIXES] + [mixed(seed, *each, gpus=True) for each in GPU_MIXES]
     cases += [traced(seed, *each) for each in TRACES]
     print(
-        "input    shapes bundles types nodes | over the plain bound: ours    v1    v2 | tight | ms: ours      v1      v2"
+        "input    shapes bundles types nodes | cost over the plain bound: ours, v1, v2 | ours over the tight "
+        "bound | ms: ours, v1, v2"
     )
     rows = []
     for case in cases:
@@ -100,7 +101,7 @@ def grid(seed, cap_s):
         times = "".join(f"{'>' * (run.price is None)}{run.seconds * 1000:.1f}".rjust(8) for run in runs)
         size = f"{len(case.tasks):6} {bundles:7} {len(case.node_types):5} {len(case.nodes):5}"
         print(
-            f"{case.name:8} {size} | {costs:>38} | {runs[0].price / tight if tight else 1:.3f} | {times}",
+            f"{case.name:8} {size} | {costs} | {runs[0].price / tight if tight else 1:.3f} | {times}",
             flush=True,
         )
         rows.append((case, bundles, plain, tight, *runs))
@@ -108,16 +109,14 @@ def grid(seed, cap_s):
     for name in ("", "cpu mix", "gpu mix", "trace"):
         chosen = [row for row in priced if row[0].name.startswith(name)]
         over = [geometric_mean(row[4].price / row[bound] for row in chosen) for bound in (2, 3)]
-        print(
-            f"From 300 bundles, {name or 'all'}: {over[0]:.3f} of the plain bound, {over[1]:.3f} of the tight one"
-        )
+        print(f"From 300 bundles, {name or 'all'}: {over[0]:.3f} (plain), {over[1]:.3f} (tight)")
     for version, at in ((1, 5), (2, 6)):
         done = [row for row in rows if row[at].price and row[4].price]
         ratios = [row[4].price / row[at].price for row in done]
         faster = geometric_mean(row[at].seconds / row[4].seconds for row in rows if row[1] >= 1000)
         print(
-            f"Against v{version}: cost {geometric_mean(ratios):.3f}, at most {max(ratios):.3f}, on the {len(done)} "
-            f"that it finished; from 1,000 bundles at least {faster:.0f}x faster"
+            f"Against v{version}: cost {geometric_mean(ratios):.3f}, at most {max(ratios):.3f}, on the "
+            f"{len(done)} that it finished; from 1,000 bundles at least {faster:.0f}x faster"
         )
     small = [row[4].seconds * 1000 for row in rows if row[1] < 1000]
     print(f"Below 1,000 bundles: median {median(small):.1f} ms, at most {max(small):.1f} ms")
@@ -132,9 +131,7 @@ def small(seed, cap_s, count=500):
         us, v2 = ours(case), rays(case, 2, cap_s)
         times.append(us.seconds * 1000)
         if v2.price is not None and us.price > v2.price:
-            print(
-                f"  dearer on input {index}: {us.price} against {v2.price}, with {us.gpus} GPUs against {v2.gpus}"
-            )
+            print(f"  dearer on input {index}: {us} against {v2}")
         if v2.price and us.price:
             ratios.append(us.price / v2.price)
     print(
@@ -154,9 +151,7 @@ def report(seed, cap_s):
         print(f"  Ray v2's round: {'' if result else 'over '}{v2:.1f} s")
         print(f"  the report in which they all appear: {first * 1000:.0f} ms, {v2 / first:.0f}x")
         for changed, seconds in later.items():
-            print(
-                f"  a later one, in which {changed:,} nodes change: {seconds * 1000:.0f} ms, {v2 / seconds:.0f}x"
-            )
+            print(f"  later, {changed:,} nodes change: {seconds * 1000:.0f} ms, {v2 / seconds:.0f}x")
 
 
 def growth(seed, _):

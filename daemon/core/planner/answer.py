@@ -72,7 +72,7 @@ def answer(stock: Stock, blocked: Sequence[Waiting]) -> Plan:
                 alike[cause, share] = replace(room, count=count + (before.count if before else 0))
         elif room.load:
             placed[room.machine] = dealer.bundles(next(dealer.deal(room))[0])
-    ranked = []
+    ranked: list[tuple[list[int], int, Purchase]] = []
     for ware in stock.wares:
         if rooms := bought.get(ware.offer.name):
             others = runners_up(stock, ware, list(rooms.values()))

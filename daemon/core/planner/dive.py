@@ -15,22 +15,34 @@ from tidegate.daemon.core.planner.sieve import Sieve
 LARGE: Final = 1_000
 """From so many bundles up, a plan is worth more effort."""
 FIRST_ROUNDS: Final = {False: 4, True: 24}
+"""Of looking for better loads before the first commitment, by whether the demand is large."""
 LATER_ROUNDS: Final = {False: 1, True: 2}
+PATIENCE: Final = 3
+"""The rounds end early once so many have together saved less than LEAST_GAIN of the cheapest node."""
+LEAST_GAIN: Final = 0.01
 NEW_LOADS: Final = 24
 VARIED_LOADS: Final = 96
+
 COMMITTED_SHARE: Final = 0.4
+"""Of the solution's nodes, in each step."""
 LEAST_USE: Final = 0.3
+"""Of a load, for it to be rounded up along with another."""
 RESERVE: Final = 1.5
+"""In nodes of the dearest type: what stays open on the cheaper ones while that is rounded."""
 FEE_GROWTH: Final = 1.15
 POOLED_STEPS: Final = 15
 FEW_BUNDLES: Final = 20
+"""The pools close after so many steps, or when so few bundles are left."""
 
 FEW_ITEMS: Final = 14
 FEW_NODES: Final = 3
+"""Skimming ends when so few items are left, or so few nodes' worth."""
 SKIMMED_LOADS: Final = 112
 CARRIED_LOADS: Final = 24
 SKIMMED_SHARE: Final = 0.2
+"""Of the demand's value, in each step."""
 SKIMMED_SPREAD: Final = 0.05
+"""How much less for its cost than the best a load may hold, and be taken with it."""
 
 MAX_ROOMS: Final = 48
 """So many kinds of existing room have rows in the program. Any others are filled by value."""
@@ -143,11 +155,15 @@ class Dive:
         self._program.add(bins, np.diag(most[bins, np.arange(len(bins))]))
 
     def _improve(self, rounds: int) -> Solution:
-        solution = self._program.solve()
+        solution, objectives = self._program.solve(), [self._program.objective()]
         for _ in range(rounds):
+            # Proposals vary, so a second try may find what the first did not.
             if not (self._add_better_loads(solution) or self._add_better_loads(solution)):
                 break
             solution = self._program.solve()
+            objectives.append(self._program.objective())
+            if len(objectives) > PATIENCE and objectives[-PATIENCE - 1] - objectives[-1] < LEAST_GAIN:
+                break
         return solution
 
     def _add_better_loads(self, solution: Solution) -> int:

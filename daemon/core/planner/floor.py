@@ -4,7 +4,7 @@ The floor reserves nothing, so every plan must find anew that it is met. Buying 
 by asking `_fit`, which answers alike for any order of nodes: what one accepts, the other does too.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Final
 
 from msgspec.structs import replace
@@ -30,7 +30,13 @@ def floor_holders(requested: Sequence[Bundles], machines: Sequence[Machine]) -> 
     if len(demand) == 1:
         return _used(filled)
     best, short = _fit(rooms, demand)
-    for held in (_used(filled), _used(_fit_fewest(rooms, demand, short)), _used(best)):
+
+    def choices() -> Iterator[Sequence[Room]]:
+        yield filled
+        yield _fit_fewest(rooms, demand, short)
+        yield best
+
+    for held in map(_used, choices()):
         if _fit([room for room in rooms if room.machine in held], demand)[1] == short:
             return held
     return {room.machine for room in rooms if any(room.fits(item, 1) for item in demand)}

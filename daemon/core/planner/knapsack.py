@@ -44,7 +44,7 @@ class Table:
         width = max(bin.takes.bit_length() for bin in bins) // 8 + max(takes) // 8 + 1
         packed = np.frombuffer(b"".join(bin.takes.to_bytes(width, "little") for bin in bins), np.uint8)
         allowed = np.unpackbits(packed.reshape(len(bins), width), axis=1, bitorder="little")
-        self.most: Floats = allowed[:, takes] * PLENTY
+        self.most: Floats = np.where(allowed[:, takes], PLENTY, 0.0)
         self._shared: list[_Shared] = []
         needs, rooms = [], []
         uses = Counter((name, unlisted) for item in items for name, _, unlisted in item.wants)
@@ -144,7 +144,8 @@ def _put_all(shared: _Shared, loads: Floats) -> NDArray[np.bool_]:
         first = (pieces > 0).argmax(axis=1)
         _put(shared.devices, piece[first], pieces[rows, first])
         pieces[rows, first] = 0
-    return np.not_equal(shared.devices.sum(axis=1), expected)
+    failed: NDArray[np.bool_] = shared.devices.sum(axis=1) != expected
+    return failed
 
 
 def _put(devices: Floats, piece: Floats, count: Floats) -> None:

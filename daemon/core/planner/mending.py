@@ -44,7 +44,8 @@ class Mender:
 
     def _candidates(self, left: Demand, to_beat: int) -> list[Bin]:
         """The types on which the demand's volume alone would weigh least, if that is little enough."""
-        wanted, total, found = self._sieve.bits(left), _total(tuple(left.items())), []
+        wanted, total = self._sieve.bits(left), _total(tuple(left.items()))
+        found: list[tuple[int, int, Bin]] = []
         self._steps -= len(left) + len(self._bins) // 2
         for bin in self._bins:
             if bin.weight < to_beat and not wanted & ~bin.takes:

@@ -42,6 +42,17 @@ def cover(item: Item, count: int, bins: Sequence[Bin], budget: Budget) -> list[L
     return lots
 
 
+def largest_first(item: Item, count: int, bins: Sequence[Bin], budget: Budget) -> list[Lot]:
+    """As many bundles as a cap on the number of nodes allows, even if that is more than `count`."""
+    lots, budget = [], budget.after(())
+    sizes = [(bin.room.fits(item, count), bin) for bin in bins]
+    for each, bin in sorted(sizes, key=lambda size: (-size[0], size[1].weight)):
+        if each and (copies := budget.allows(bin)):
+            lots.append(Lot(bin, ((item, each),), copies))
+            budget.spend(bin, copies)
+    return lots
+
+
 def _choices(item: Item, count: int, bins: Sequence[Bin], budget: Budget) -> list[tuple[int, int, int, Bin]]:
     """For a group of each bin worth having: what it holds and weighs, and how many there are."""
     found = []

@@ -32,6 +32,10 @@ def pack(demand: Demand, bins: Sequence[Bin], budget: Budget, sieve: Sieve) -> l
         lots = one_shape.cover(item, count, bins, budget)
         if min(budget.after(lots).caps) >= 0:
             return lots
+        if len(budget.caps) == 1 and all(bin.group == 1 for bin in bins):
+            lots = one_shape.largest_first(item, count, bins, budget)
+            if unserved(demand, lots):
+                return lots
     if not (bins := _worthwhile(demand, bins, budget, sieve)):
         return []
     if _within(demand, TINY):
@@ -61,7 +65,7 @@ def _dive(demand: Demand, bins: Sequence[Bin], budget: Budget, sieve: Sieve) -> 
 def _rounded_otherwise(
     demand: Demand, lots: list[Lot], bins: Sequence[Bin], budget: Budget, sieve: Sieve
 ) -> Iterator[list[Lot]]:
-    """Packings in which the dearest type's nodes are paid for beforehand: as many as in `lots`, and one fewer."""
+    """`lots`, and packings that start from as many nodes of its dearest type, and from one fewer."""
     yield lots
     dearest = max((lot.bin for lot in lots), key=lambda bin: bin.weight)
     count, others = (

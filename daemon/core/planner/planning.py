@@ -1,15 +1,15 @@
 """The whole plan: `min_workers`, then the floor, placement groups and tasks."""
 
-from collections.abc import Sequence
 from typing import Final, NamedTuple
 
 from msgspec.structs import replace
 
+from tidegate.daemon.core.planner.admission import Refusals, admit, hopeless
 from tidegate.daemon.core.planner.answer import answer
 from tidegate.daemon.core.planner.floor import raise_floor
-from tidegate.daemon.core.planner.items import Demand, Group, demand_of, groups_of, parts_of
+from tidegate.daemon.core.planner.items import Demand, demand_of, groups_of, parts_of
 from tidegate.daemon.core.planner.problem import Plan, Problem
-from tidegate.daemon.core.planner.reasons import Explainer, Reason
+from tidegate.daemon.core.planner.reasons import Explainer
 from tidegate.daemon.core.planner.rooms import Room, room_on
 from tidegate.daemon.core.planner.serving import serve
 from tidegate.daemon.core.planner.sieve import Sieve
@@ -89,51 +89,33 @@ class _Planner:
 
     def _serve_work(self, start: Stock) -> _Draft:
         """Groups and tasks together if every group is then whole, else the groups first."""
-        if together := self._serve_together(start, self._demand, []):
+        refused = hopeless(start, self._demand, self._explainer) if self._groups else {}
+        if together := self._serve_together(start, refused):
             return together
-        stock, refused = self._admit(start)
-        waiting = [
-            Waiting(bundles=shape.bundles(count, group.id), reason=reason[0], detail=reason[1])
-            for group in self._groups
-            if (reason := refused.get(group.id))
-            for shape, count in group.parts
-        ]
+        stock, more = admit(start, [g for g in self._groups if g.id not in refused], self._explainer)
         after, left = serve(stock, demand_of(self._tasks))
-        best = _Draft(after, [], waiting, self._waiting(after, left))
-        if refused and stock.bought != start.bought:
-            admitted = demand_of(self._tasks, [group for group in self._groups if group.id not in refused])
-            best = min(best, self._serve_together(start, admitted, waiting) or best, key=_Draft.rank)
+        best = _Draft(after, [], self._refusals(refused | more), self._waiting(after, left))
+        if more and stock.bought != start.bought:
+            best = min(best, self._serve_together(start, refused | more) or best, key=_Draft.rank)
         return best
 
-    def _serve_together(self, stock: Stock, demand: Demand, refused: list[Waiting]) -> _Draft | None:
+    def _serve_together(self, stock: Stock, refused: Refusals) -> _Draft | None:
+        admitted = [group for group in self._groups if group.id not in refused]
+        demand = demand_of(self._tasks, admitted) if refused else self._demand
         stock, left = serve(stock, demand) if demand else (stock, {})
         for item, count in left.items():
             owner, owed = item.owners[-1]
             if owner or count > owed:
                 return None
-        return _Draft(stock, [], refused, self._waiting(stock, left))
+        return _Draft(stock, [], self._refusals(refused), self._waiting(stock, left))
 
-    def _admit(self, stock: Stock) -> tuple[Stock, dict[str, Reason]]:
-        """Serve each group whole or not at all, as many at a time as succeed together."""
-        hopeless: dict[object, Reason] = {}
-        refused: dict[str, Reason] = {}
-        batches: list[Sequence[Group]] = [self._groups]
-        while batches:
-            batch = batches.pop()
-            refused |= {group.id: hopeless[group.kind] for group in batch if group.kind in hopeless}
-            if not (batch := [group for group in batch if group.kind not in hopeless]):
-                continue
-            after, left = serve(stock, demand_of((), batch))
-            if not left:
-                stock = after
-            elif len(batch) > 1:
-                batches += [batch[len(batch) // 2 :], batch[: len(batch) // 2]]
-            else:
-                reasons = self._explainer.explain(after, left).values()
-                reason, detail = min(reasons, key=lambda each: each[0] not in ("no_type_fits", "node_gone"))
-                whole = reason, f"{detail} A placement group is bought whole or not at all."
-                refused[batch[0].id] = hopeless[batch[0].kind] = whole
-        return stock, refused
+    def _refusals(self, refused: Refusals) -> list[Waiting]:
+        return [
+            Waiting(bundles=shape.bundles(count, group.id), reason=reason[0], detail=reason[1])
+            for group in self._groups
+            if (reason := refused.get(group.id))
+            for shape, count in group.parts
+        ]
 
     def _waiting(self, stock: Stock, left: Demand, requested: bool = False) -> list[Waiting]:
         reasons = self._explainer.explain(stock, left)

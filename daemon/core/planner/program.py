@@ -13,7 +13,7 @@ import numpy as np
 from tidegate.daemon.core.planner.bins import COST, PLACE, Bin, Budget
 from tidegate.daemon.core.planner.knapsack import Floats, Indexes, Table, worth
 
-OPTIONS: Final = {
+OPTIONS: Final[dict[str, bool | int | str]] = {
     "output_flag": False,
     "presolve": "off",
     "solver": "simplex",
@@ -136,7 +136,8 @@ class Program:
         limits = [*map(budget.allows, self._bins), *(np.array(budget.caps, float) / self._units)]
         lower = np.concatenate([left, np.full(len(limits), -np.inf)])
         upper = np.concatenate([np.full(len(left), np.inf), limits])
-        self._solver.changeRowsBounds(len(lower), np.arange(len(lower), dtype=np.int32), lower, upper)
+        rows = np.arange(len(lower), dtype=np.int32)
+        self._solver.changeRowsBounds(len(rows), rows, lower, upper)  # type: ignore[attr-defined]
         self._solver.setOptionValue("simplex_strategy", DUAL)
         stale = np.flatnonzero((self.loads > left).any(axis=1))
         if len(stale):
@@ -145,6 +146,9 @@ class Program:
             self.loads[stale] = 0
             kept = worth(cut, self._last.values) >= WORTH_KEEPING * self._last.tolls[bins]
             self.add(bins[kept], cut[kept])
+
+    def objective(self) -> float:
+        return float(self._solver.getObjectiveValue())
 
     def solve(self) -> Solution:
         self._solver.run()

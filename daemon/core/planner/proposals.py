@@ -25,7 +25,8 @@ class Proposer:
         mixed = (
             np.arange(rows)[:, None] * 7919 + np.arange(len(self._left)) * 104_729 + self._draws * 1_299_709
         )
-        return (mixed % 65_521) ** 2 % 1009 / 1009
+        noise: Floats = (mixed % 65_521) ** 2 % 1009 / 1009
+        return noise
 
     def beginnings(self, bins: Indexes, values: Floats) -> Floats:
         """For each bin, some of one item that suits it. Every fourth starts empty."""

@@ -42,7 +42,7 @@ class Room(Struct, frozen=True, eq=False, gc=False):
                     return 0
                 most = times
         for name, amount in item.devices:
-            rests = self.rests.get(name, {})
+            rests: Mapping[int, int] = self.rests.get(name, {})
             whole = self.whole_devices(name)
             if amount < UNIT:
                 most = min(most, whole * (UNIT // amount) + sum(r // amount * n for r, n in rests.items()))

@@ -1,5 +1,6 @@
 """Serves a demand from the room in a stock, then from the node types that each item prefers."""
 
+from math import gcd
 from typing import Final
 
 from msgspec.structs import replace
@@ -11,9 +12,13 @@ from tidegate.daemon.core.planner.rooms import Room, take
 from tidegate.daemon.core.planner.sieve import Sieve
 from tidegate.daemon.core.planner.stock import Stock
 from tidegate.daemon.core.planner.waves import Preferences, Takes, Wave
+from tidegate.daemon.core.shapes import UNIT
+from tidegate.events.values import DEVICES
 
 MAX_ITEMS: Final = 160
 """More are packed in several turns, which keeps the time in proportion to their number."""
+BACKLOG: Final = 100
+"""When more than this and most of the demand must wait anyway, the first fit on the room will do."""
 
 
 def serve(stock: Stock, demand: Demand) -> tuple[Stock, Demand]:
@@ -66,6 +71,12 @@ def _share_accelerators(
 
 
 def _serve_in_turns(stock: Stock, demand: Demand, takes: Takes, sieve: Sieve) -> tuple[Stock, Demand]:
+    if len(demand) <= MAX_ITEMS:
+        return _serve_together(stock, demand, takes, sieve)
+    rooms, demand = sieve.first_fit(stock.rooms, demand)
+    stock = replace(stock, rooms=rooms)
+    if not takes:
+        return stock, demand
     turns, items, left = -(-len(demand) // MAX_ITEMS), list(demand.items()), Demand()
     for turn in range(turns):
         stock, rest = _serve_together(stock, dict(items[turn::turns]), takes, sieve)
@@ -82,7 +93,8 @@ def _serve_together(stock: Stock, demand: Demand, takes: Takes, sieve: Sieve) ->
         stock.bin(w, bits & wanted) for w, bits in takes.items() if bits & wanted and stock.can_buy(w.offer)
     ]
     short = sieve.bits(left)
-    if len(demand) == 1 or left == demand or not any(sieve.fitting(room, short) for room in stock.rooms):
+    swamped = not bins and sum(left.values()) > max(BACKLOG, sum(demand.values()) // 2)
+    if len(demand) == 1 or left == demand or swamped or not any(sieve.fitting(r, short) for r in stock.rooms):
         lots = pack(left, bins, stock.budget(), sieve) if bins else []
     else:
         # Which items get the room decides what must be bought, so both are chosen together.
@@ -104,12 +116,16 @@ def _serve_together(stock: Stock, demand: Demand, takes: Takes, sieve: Sieve) ->
 def _classes(stock: Stock, demand: Demand, sieve: Sieve) -> dict[Bin, list[Room]]:
     """The rooms that are of use, with those that are alike to this demand together."""
     wanted = sieve.bits(demand)
-    names = list({name: unlisted for item in demand for name, _, unlisted in item.wants}.items())
+    steps: dict[tuple[str, int], int] = {}
+    for item in demand:
+        for name, amount, unlisted in item.wants:
+            steps[name, unlisted] = gcd(steps.get((name, unlisted), UNIT if name in DEVICES else 0), amount)
     alike: dict[tuple[object, ...], list[Room]] = {}
     for room in stock.rooms:
         if takes := sieve.fitting(room, wanted):
             rests = [(name, *sorted(some.items())) for name, some in room.rests.items()]
-            alike.setdefault((takes, *[room.free.get(*name) for name in names], *rests), []).append(room)
+            free = [room.free.get(*name) // step for name, step in steps.items()]
+            alike.setdefault((takes, *free, *rests), []).append(room)
     return {
         Bin(rooms[0], sum(room.count for room in rooms), sieve.fitting(rooms[0], wanted)): rooms
         for rooms in alike.values()

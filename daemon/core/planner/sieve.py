@@ -88,7 +88,7 @@ class Sieve:
 
     def first_fit(self, rooms: Sequence[Room], demand: Demand) -> tuple[list[Room], Demand]:
         """Fill the rooms in their order, hardest items first. Returns them, and what is left."""
-        left, wanted, result = dict(demand), self.bits(demand), []
+        left, wanted, result = dict(demand), self.bits(demand), list[Room]()
         for index, room in enumerate(rooms):
             if not left:
                 return [*result, *rooms[index:]], left

@@ -50,7 +50,7 @@ class Stock(Struct, frozen=True):
 
     def bin(self, ware: Ware, takes: int) -> Bin:
         offer = ware.offer
-        uses = (1,) if self.price is None else (1, offer.price)
+        uses: tuple[int, ...] = (1,) if self.price is None else (1, offer.price)
         if self.devices is not None:
             uses += (_devices(offer),)
         return Bin(ware.room, self.left(offer), takes, ware.weight, uses, offer.group_size)
