@@ -22,7 +22,7 @@ from tidegate.events.jetstream.stream import ensure_stream, message
 from tidegate.events.subjects import token
 
 PART_BYTES: Final = 512 * 1024
-MAX_REFOLD_BYTES: Final = 200_000_000
+MAX_REFOLD_BYTES: Final = 100_000_000
 """After an upgrade a log is folded anew, but only about this much of it, since scaling waits meanwhile."""
 
 logger = logging.getLogger(__name__)

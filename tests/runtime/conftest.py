@@ -19,7 +19,6 @@ async def log(server, monkeypatch):
     """It is quick to give a request up, which spares tests of outages the wait."""
     monkeypatch.setattr(link, "REQUEST_TIMEOUT_S", 0.5)
     monkeypatch.setattr(pull, "PULL_S", 0.2)
-    monkeypatch.setattr(pull, "GRACE_S", 0.5)
     async with connect(server.url) as connection:
         log = JetStreamLog(connection, LogName("test"))
         await log.create()

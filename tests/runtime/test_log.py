@@ -38,6 +38,12 @@ async def everything(log, after=0):
     return [event async for batch in log.read(after, (await log.extent()).last) for event in batch]
 
 
+async def with_ack_wait(seconds, log, monkeypatch):
+    monkeypatch.setattr(orders, "ACK_WAIT_S", seconds)
+    await (other := JetStreamLog(log.link, LogName("other"))).create()
+    return other
+
+
 async def test_events_come_back_in_order_with_position_and_time(log):
     positions = [await log.append(fact(f"a-{n}")) for n in range(2500)]
     events = await everything(log)
@@ -185,7 +191,8 @@ async def test_a_message_that_is_no_event_keeps_its_place(log):
 
 
 @pytest.mark.parametrize("server", [(2, 9), (2, 10)], indirect=True, ids=str)
-async def test_workers_get_only_orders_and_thousands_at_once(log):
+async def test_workers_get_only_orders_and_thousands_at_once(log, monkeypatch):
+    log = await with_ack_wait(600, log, monkeypatch)
     fence = await log.append_fenced(started(), 0)
     fence = await log.append_fenced(DemandWaiting(epoch="a", decided_at=1), fence)
     for n in range(1100):
@@ -196,9 +203,7 @@ async def test_workers_get_only_orders_and_thousands_at_once(log):
 
 
 async def test_an_order_goes_to_another_worker_unless_extended_or_acknowledged(log, monkeypatch):
-    monkeypatch.setattr(orders, "ACK_WAIT_S", 0.5)
-    log = JetStreamLog(log.link, LogName("short"))
-    await log.create()
+    log = await with_ack_wait(1, log, monkeypatch)
     fence = 0
     for node in ("done", "extended", "dropped"):
         fence = await log.append_fenced(order(node), fence)
