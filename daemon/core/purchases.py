@@ -121,21 +121,25 @@ def _carry_out(draft: Draft, planned: Plan, offers: dict[str, Offer], deferred: 
     allowed: dict[str, int] = {}
     held_back: dict[str, Bundles] = {}
     plain_work_waits = False
-    for purchase in sorted(planned.purchases, key=lambda each: offers[each.node_type].accelerator):
+    for purchase in sorted(planned.purchases, key=lambda each: _goes_last(offers[each.node_type])):
         count, name = purchase.count, purchase.node_type
         if purchase.cause == "demand" and offers[name].group_size == 1:
-            # Ray fills a GPU node that joins first with CPU work, and its GPU work then needs another.
-            pace = 0 if plain_work_waits and offers[name].accelerator else _pace(draft, name)
+            pace = 0 if plain_work_waits and _goes_last(offers[name]) else _pace(draft, name)
             count = max(0, min(count, allowed.setdefault(name, pace)))
             allowed[name] -= count
             _hold_back(held_back, purchase, purchase.count - count)
-            plain_work_waits |= count < purchase.count and not offers[name].accelerator
+            plain_work_waits |= count < purchase.count and not _goes_last(offers[name])
         _launch(draft, purchase, count, offers[name])
     detail = "upscaling_speed paces launches; raise it to start more nodes at once"
     paced = [Waiting(bundles=bundles, reason="pacing", detail=detail) for bundles in held_back.values()]
     _publish(draft, [*deferred, *planned.blocked, *paced])
     if paced:
         draft.is_due(draft.view.now_ms + PACE_MS)
+
+
+def _goes_last(offer: Offer) -> bool:
+    """Ray fills a GPU node that joins first with CPU work, and its GPU work then needs another."""
+    return offer.accelerator
 
 
 def _pace(draft: Draft, name: str) -> int:

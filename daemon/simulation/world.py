@@ -3,6 +3,7 @@
 import asyncio
 import random
 from collections.abc import Awaitable, Callable, Coroutine
+from importlib.metadata import version
 from typing import Final, TypeVar
 
 from tidegate.daemon.core.planner import solver_version
@@ -23,6 +24,8 @@ from tidegate.events.log import Deposed, LogGap
 
 RESTART_S: Final = (1, 10)
 POLL_S: Final = 1
+VERSION: Final = version("tidegate")
+SOLVER: Final = solver_version()
 
 T = TypeVar("T")
 E = TypeVar("E", bound=Event)
@@ -99,11 +102,11 @@ class World:
 
     def start(self) -> None:
         """Start a daemon, which deposes any other."""
-        self._spawn(self._supervise(self._daemon))
+        self.spawn(self._supervise(self._daemon))
 
     def start_worker(self) -> None:
         """Start a further process of cloud workers."""
-        self._spawn(self._supervise(self._worker))
+        self.spawn(self._supervise(self._worker))
 
     def crash(self) -> None:
         """Kill every running daemon. Only `start` brings one back."""
@@ -132,7 +135,9 @@ class World:
             self._failure.result()
         return playing.result()
 
-    def _spawn(self, coroutine: Coroutine[None, None, None]) -> None:
+    def spawn(self, coroutine: Coroutine[None, None, None]) -> None:
+        """Run something beside the script. If it raises, so does the run."""
+
         def report(task: asyncio.Task[None]) -> None:
             if not task.cancelled() and (error := task.exception()) and not self._failure.done():
                 self._failure.set_exception(error)
@@ -166,7 +171,7 @@ class World:
         edited = self._daemons[process] = asyncio.Event()
         projector = await self._project(process, tasks)
         self.view, epoch = projector.view, f"{self._dice.getrandbits(32):08x}"
-        started = DaemonStarted(epoch=epoch, format=FORMAT, version="simulated", solver=solver_version())
+        started = DaemonStarted(epoch=epoch, format=FORMAT, version=VERSION, solver=SOLVER)
         decider = Decider(projector, started)
         await decider.take_charge()
         await projector.record(Configured(cluster=self.cloud.cluster))
