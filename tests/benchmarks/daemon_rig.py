@@ -79,8 +79,10 @@ class CannedEc2(FakeCloud):
             page = "".join(list(self.instances.values())[start : start + PAGE])
             body = f"<reservationSet><item><instancesSet>{page}</instancesSet></item></reservationSet>"
             body += f"<nextToken>{start + PAGE}</nextToken>" * (start + PAGE < len(self.instances))
+        elif action == "DescribeInstanceTypes":
+            body = "<instanceTypeSet/>"
         else:
-            raise Refusal("UnauthorizedOperation")
+            raise Refusal("AccessDeniedException")
         return 200, XML, f"<Response>{body}</Response>".encode()
 
     def refuse(self, action, refusal):
