@@ -4,7 +4,7 @@ import json
 import re
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any, Final, Literal, NoReturn, get_args
+from typing import Annotated, Any, Final, Literal, NoReturn, TypeVar, get_args
 
 import msgspec
 from msgspec import Meta, Struct
@@ -26,6 +26,7 @@ NULLABLE: Final = frozenset(
 )
 """For these keys, a null counts as absent."""
 
+Choice = TypeVar("Choice", bound=str)
 Count = Annotated[int, Meta(ge=0, le=10**9)]
 
 
@@ -40,7 +41,7 @@ class _Head(_Strict, frozen=True):
 class _Nodes(_Strict, frozen=True):
     type: str
     count: Count = 1
-    state: Literal["running", "starting"] = "running"
+    state: str = "running"
     used: dict[str, Amount] = {}
 
 
@@ -87,7 +88,9 @@ def read_demand(path: Path, cluster: Cluster) -> Demand:
     except OSError as error:
         cause = f"cannot be read: {error.strerror}"
     except json.JSONDecodeError as error:
+        found = error.doc[error.pos : error.pos + 20].partition("\n")[0]
         cause = f"line {error.lineno}, column {error.colno}: not JSON: {error.msg}"
+        cause += f", at `{found}`" if found else ", at the end of the file"
     except RecursionError:
         cause = "is nested too deeply"
     except ValueError as error:
@@ -116,6 +119,13 @@ def _typed(value: object, kind: Any, where: str) -> Any:
         return convert(value, kind, where)
     except BadClusterFile as error:
         raise TidegateError(str(error)) from None
+
+
+def _choice(text: str, choices: tuple[Choice, ...], where: str) -> Choice:
+    for choice in choices:
+        if choice.lower() == text.strip().lower():
+            return choice
+    _refuse(where, f"`{text}` is not one of {', '.join(choices)}")
 
 
 def _demand(document: object, cluster: Cluster) -> Demand:
@@ -149,7 +159,8 @@ def _nodes(file: _File, cluster: Cluster) -> tuple[Resources, list[tuple[str, bo
         if nodes.type == cluster.head_type and count == 1 and not cluster.node_types[nodes.type].max_workers:
             head_used = used
         else:
-            workers += [(nodes.type, nodes.state == "running", used)] * count
+            state = _choice(nodes.state, ("running", "starting"), f"{where}.state")
+            workers += [(nodes.type, state == "running", used)] * count
     return head_used, workers
 
 
@@ -193,10 +204,7 @@ def _gangs(entries: list[Any]) -> list[Gang]:
     total = 0
     for index, entry in enumerate(entries):
         group: _Group = _typed(entry, _Group, where := f"placement_groups[{index}]")
-        strategies: tuple[Strategy, ...] = get_args(Strategy)
-        strategy = next((each for each in strategies if each == group.strategy.upper()), None)
-        if strategy is None:
-            _refuse(f"{where}.strategy", f"`{group.strategy}` is not one of {', '.join(strategies)}")
+        strategy: Strategy = _choice(group.strategy, get_args(Strategy), f"{where}.strategy")
         total += len(group.bundles) * group.count
         if len(found) + group.count > MAX_GROUPS or total > MAX_GROUP_BUNDLES:
             _refuse(

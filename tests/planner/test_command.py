@@ -138,6 +138,7 @@ def test_files_saved_on_windows(plan, encoding):
         ('{"tasks":\n [,]}', "line 2, column 3: not JSON"),
         (b"\xff\xfa{}1", "is not JSON"),
         pytest.param("[" * 100_000, "is nested too deeply", id="deep"),
+        ("// demand\n{}", "line 1, column 1: not JSON: Expecting value, at `// demand`"),
         ([], "expected an object"),
         ('{"tasks": [], "tasks": []}', "tasks: given twice"),
         ({"task": []}, "task: unknown key; did you mean `tasks`?"),
@@ -160,7 +161,10 @@ def test_files_saved_on_windows(plan, encoding):
             {"nodes": [{"type": "small", "used": {"CPU": 5}}]},
             "nodes[0].used.CPU: 5 is in use, but type `small` has 4",
         ),
-        ({"nodes": [{"type": "small", "state": "up"}]}, "nodes[0].state: there is no such choice"),
+        (
+            {"nodes": [{"type": "small", "state": "up"}]},
+            "nodes[0].state: `up` is not one of running, starting",
+        ),
         ({"nodes": [{"type": "small", "count": 10**8}]}, "nodes[0].count: makes more than 20,000 nodes"),
         (
             {"placement_groups": [{"strategy": "TIGHT"}]},

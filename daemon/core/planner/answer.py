@@ -5,6 +5,7 @@ from typing import Final
 
 from msgspec.structs import replace
 
+from tidegate.daemon.core.planner.bins import merged
 from tidegate.daemon.core.planner.items import Item
 from tidegate.daemon.core.planner.problem import Plan, Purchase
 from tidegate.daemon.core.planner.rivals import rivals_of, runners_up
@@ -29,9 +30,8 @@ class _Dealer:
 
     def deal(self, room: Room) -> Iterator[tuple[Share, int]]:
         """The room's nodes, with those together that hold the same."""
-        load: dict[Item, int] = {}
-        for item, count in room.load:
-            load[item] = load.get(item, 0) + count
+        load = merged([(room.load, 1)])
+        for item in load:
             if item not in self._queues:
                 self._queues[item] = item.owners[::-1]
                 self._shapes.update((shape.key, shape) for shape, _ in item.parts)

@@ -75,6 +75,15 @@ class Budget(Struct):
         return budget
 
 
+def merged(loads: Iterable[tuple[Load, int]]) -> Demand:
+    """All that is in the loads, each taken so many times."""
+    total: Demand = {}
+    for load, copies in loads:
+        for item, count in load:
+            total[item] = total.get(item, 0) + count * copies
+    return total
+
+
 def unserved(demand: Demand, lots: Iterable[Lot]) -> Demand:
     left = dict(demand)
     for lot in lots:

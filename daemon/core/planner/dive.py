@@ -12,11 +12,10 @@ from tidegate.daemon.core.planner.program import Program, Solution
 from tidegate.daemon.core.planner.proposals import Proposer
 from tidegate.daemon.core.planner.sieve import Sieve
 
-LARGE: Final = 1_000
-"""From so many bundles up, a plan is worth more effort."""
-FIRST_ROUNDS: Final = {False: 4, True: 24}
-"""Of looking for better loads before the first commitment, by whether the demand is large."""
-LATER_ROUNDS: Final = {False: 1, True: 2}
+LEAST_ROUNDS: Final = 3
+MOST_ROUNDS: Final = 24
+BUNDLES_PER_ROUND: Final = 400
+"""Rounds of looking for better loads before the first commitment: a larger plan is worth more."""
 PATIENCE: Final = 3
 """The rounds end early once so many have together saved less than LEAST_GAIN of the cheapest node."""
 LEAST_GAIN: Final = 0.01
@@ -34,7 +33,10 @@ POOLED_STEPS: Final = 15
 FEW_BUNDLES: Final = 20
 """The pools close after so many steps, or when so few bundles are left."""
 
+SKIMMED_UP_TO: Final = 1_000
+"""Bundles."""
 FEW_ITEMS: Final = 14
+FEW_ITEMS_WITH_ROOMS: Final = 32
 FEW_NODES: Final = 3
 """Skimming ends when so few items are left, or so few nodes' worth."""
 SKIMMED_LOADS: Final = 112
@@ -45,7 +47,7 @@ SKIMMED_SPREAD: Final = 0.05
 """How much less for its cost than the best a load may hold, and be taken with it."""
 
 MAX_ROOMS: Final = 48
-"""So many kinds of existing room have rows in the program. Any others are filled by value."""
+"""So many kinds of existing room have rows in the program, fewer among many items. Others just fill up."""
 ROOMS_AT_ONCE: Final = 256
 EPSILON: Final = 1e-6
 
@@ -56,23 +58,31 @@ class Dive:
         rooms = [bin for bin in bins if not bin.weight]
         rooms.sort(key=lambda bin: (bin.takes.bit_count(), bin.limit), reverse=True)
         self._bins = [bin for bin in bins if bin.weight] + rooms
-        self._planned = len(bins) - max(0, len(rooms) - MAX_ROOMS)
+        self._planned = len(bins) - max(
+            0, len(rooms) - (MAX_ROOMS if len(demand) <= FEW_ITEMS else MAX_ROOMS // 3)
+        )
         self._table = Table(self._items, [sieve.bit[item].bit_length() - 1 for item in demand], self._bins)
         self._left = np.array(list(demand.values()), float)
         self._program = Program(self._table, self._bins[: self._planned], len(budget.caps))
         self._proposer = Proposer(self._table, self._left, self._program.sizes)
         self._lots: list[Lot] = []
         self._turn, self._hoped = 0, 0.0
+        self.unfinished = False
+        """Whether `run` stopped with so few items left that a new dive is quicker."""
 
     def run(self) -> list[Lot]:
-        program, large = self._program, bool(self._left.sum() >= LARGE)
+        program, bundles = self._program, int(self._left.sum())
         program.restrict(self._left, self._budget)
         if self._planned < len(self._bins):
             self._fill_rooms(np.minimum(program.solve().values, program.sizes * 2))
-        if not large:
+        if bundles <= SKIMMED_UP_TO:
             self._skim()
+        if self._lots and np.count_nonzero(self._left) <= len(self._items) // 2:
+            self.unfinished = True
+            return self._lots
         self._add_single_items()
-        rounds, steps = FIRST_ROUNDS[large], 0
+        rounds, steps = min(LEAST_ROUNDS + bundles // BUNDLES_PER_ROUND, MOST_ROUNDS), 0
+        later = 1 + (rounds == MOST_ROUNDS)
         while self._left.any():
             if steps >= POOLED_STEPS or self._left.sum() < FEW_BUNDLES:
                 program.close_pools()
@@ -94,7 +104,7 @@ class Dive:
                 program.raise_fees(2)
             else:
                 break
-            rounds, steps = LATER_ROUNDS[large], steps + 1
+            rounds, steps = later, steps + 1
         return self._lots
 
     def _cost(self) -> float:
@@ -125,7 +135,8 @@ class Dive:
     def _skim(self) -> None:
         """With many items and few of each, no load is used often: take the best by the pools' values."""
         bins, loads, quota = np.zeros(0, np.intp), np.zeros((0, len(self._items))), 0.0
-        while np.count_nonzero(self._left) > FEW_ITEMS:
+        few = FEW_ITEMS if self._bins[-1].weight else FEW_ITEMS_WITH_ROOMS
+        while np.count_nonzero(self._left) > few:
             _, pooled, values, tolls = self._program.solve()
             used = np.flatnonzero(pooled > 1 - EPSILON)
             if not len(used) or sum((pooled * tolls).tolist()) < FEW_NODES * tolls[pooled > EPSILON].max():
@@ -146,7 +157,10 @@ class Dive:
             self._program.restrict(self._left, self._budget)
             if not taken:
                 return
-            bins, loads = bins[order[:CARRIED_LOADS]], loads[order[:CARRIED_LOADS]]
+            carried = [
+                row for row in order[:CARRIED_LOADS].tolist() if self._budget.allows(self._bins[bins[row]])
+            ]
+            bins, loads = bins[carried], loads[carried]
 
     def _add_single_items(self) -> None:
         """Each item alone on the bin where that is cheapest."""

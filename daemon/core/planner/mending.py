@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Final
 
-from tidegate.daemon.core.planner.bins import Bin, Budget, Lot
+from tidegate.daemon.core.planner.bins import Bin, Budget, Lot, merged
 from tidegate.daemon.core.planner.items import Demand
 from tidegate.daemon.core.planner.rooms import Load, take
 from tidegate.daemon.core.planner.sieve import Sieve
@@ -29,11 +29,8 @@ class Mender:
         best, least = paid, self._budget.after(lots).weight
         for kept, freed in _splits(paid):
             budget = self._budget.after([*rooms, *kept])
-            left = Demand.fromkeys(self._demand, 0)
-            for lot in freed:
-                for item, count in lot.load:
-                    left[item] += count * lot.copies
-            left = {item: count for item, count in left.items() if count}
+            held = merged((lot.load, lot.copies) for lot in freed)
+            left = {item: held[item] for item in self._demand if item in held}
             for bin in self._candidates(left, least - budget.weight):
                 if self._steps < 0:
                     return rooms + best

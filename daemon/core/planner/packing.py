@@ -6,7 +6,7 @@ from operator import ge
 from typing import Final
 
 from tidegate.daemon.core.planner import exact, one_shape
-from tidegate.daemon.core.planner.bins import Bin, Budget, Lot, unserved, weigh
+from tidegate.daemon.core.planner.bins import Bin, Budget, Lot, merged, unserved, weigh
 from tidegate.daemon.core.planner.items import Demand
 from tidegate.daemon.core.planner.mending import Mender
 from tidegate.daemon.core.planner.sieve import Sieve
@@ -20,9 +20,9 @@ TAIL: Final = 300
 """Of a larger demand, only a part with so many is."""
 SEARCH_STEPS: Final = 15_000
 TAIL_STEPS: Final = 3_000
-MAX_LOSS: Final = 0.03
-"""Where rounding loses more of the cost, and items are few, other roundings are tried."""
-MAX_RETRIED_ITEMS: Final = 16
+MAX_LOSS: Final = 0.015
+MAX_LOSS_PER_ITEM: Final = 0.001
+"""Where rounding loses a larger share of the cost, other roundings are worth their time."""
 
 
 def pack(demand: Demand, bins: Sequence[Bin], budget: Budget, sieve: Sieve) -> list[Lot]:
@@ -43,11 +43,9 @@ def pack(demand: Demand, bins: Sequence[Bin], budget: Budget, sieve: Sieve) -> l
         if proven:
             return lots
     lots, loss = _dive(demand, bins, budget, sieve)
-    if loss > MAX_LOSS and len(demand) <= MAX_RETRIED_ITEMS:
-        lots = min(
-            _rounded_otherwise(demand, lots, bins, budget, sieve),
-            key=lambda each: weigh(demand, each, budget),
-        )
+    if loss > MAX_LOSS + MAX_LOSS_PER_ITEM * len(demand):
+        others = _rounded_otherwise(demand, lots, bins, budget, sieve)
+        lots = min([lots, *others], key=lambda each: weigh(demand, each, budget))
     if _within(demand, SMALL):
         return _search(demand, lots, bins, budget, sieve, SEARCH_STEPS)[0]
     return _mend_tail(demand, lots, bins, budget, sieve)
@@ -58,20 +56,24 @@ def _dive(demand: Demand, bins: Sequence[Bin], budget: Budget, sieve: Sieve) -> 
     from tidegate.daemon.core.planner.dive import Dive  # It loads NumPy and HiGHS.
 
     dive = Dive(demand, bins, budget, sieve)
-    lots = _completed(demand, dive.run(), bins, budget, sieve)
-    return Mender(demand, bins, budget, sieve).mend(lots), dive.rounding_loss()
+    lots = last = dive.run()
+    while dive.unfinished and (left := unserved(demand, lots)):
+        if not (rest := _worthwhile(left, bins, budget.after(lots), sieve)):
+            break
+        dive = Dive(left, rest, budget.after(lots), sieve)
+        lots = lots + (last := dive.run())
+    share = (budget.after(last).weight - budget.weight) / max(1, budget.after(lots).weight)
+    lots = _completed(demand, lots, bins, budget, sieve)
+    return Mender(demand, bins, budget, sieve).mend(lots), dive.rounding_loss() * share
 
 
 def _rounded_otherwise(
     demand: Demand, lots: list[Lot], bins: Sequence[Bin], budget: Budget, sieve: Sieve
 ) -> Iterator[list[Lot]]:
-    """`lots`, and packings that start from as many nodes of its dearest type, and from one fewer."""
-    yield lots
+    """Packings that start from as many nodes of the dearest type as `lots` has, and from one fewer."""
     dearest = max((lot.bin for lot in lots), key=lambda bin: bin.weight)
-    count, others = (
-        sum(lot.copies for lot in lots if lot.bin is dearest),
-        [b for b in bins if b is not dearest],
-    )
+    count = sum(lot.copies for lot in lots if lot.bin is dearest)
+    others = [bin for bin in bins if bin is not dearest]
     for copies in (count - 1, count) if others and dearest.weight else ():
         if (given := budget.after([Lot(dearest, (), copies)])).weight < budget.after(lots).weight:
             room = Bin(dearest.room, copies, dearest.takes)
@@ -150,9 +152,7 @@ def _mend_tail(
     tail = unserved(demand, lots)
     while kept:
         last = kept[-1]
-        more = dict(tail)
-        for item, count in last.load:
-            more[item] = more.get(item, 0) + count
+        more = merged([(tuple(tail.items()), 1), (last.load, 1)])
         if not _within(more, TAIL):
             break
         tail = more
@@ -161,7 +161,5 @@ def _mend_tail(
     if not freed:
         return lots
     tail, budget = {item: tail[item] for item in demand if item in tail}, budget.after(kept)
-    return (
-        kept
-        + _search(tail, freed[::-1], _worthwhile(tail, bins, budget, sieve), budget, sieve, TAIL_STEPS)[0]
-    )
+    bins = _worthwhile(tail, bins, budget, sieve)
+    return kept + _search(tail, freed[::-1], bins, budget, sieve, TAIL_STEPS)[0]

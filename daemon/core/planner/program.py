@@ -28,7 +28,7 @@ LEAST_COST: Final = 0.01
 PENALTY: Final = 50
 """A bundle without a node costs as much as this many of the dearest nodes."""
 TIE: Final = 1e-5
-POOLS_PER_ITEM: Final = 10
+POOLS_PER_ITEM: Final = 5
 FEE: Final = 0.015
 FEE_PER_SHARE: Final = 0.15
 """The larger an item is against a node, the more room is lost beside it."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Final
 
-from tidegate.daemon.core.planner.bins import COST, PLACE
+from tidegate.daemon.core.planner.bins import COST, PLACE, merged
 from tidegate.daemon.core.planner.labels import matches
 from tidegate.daemon.core.planner.rooms import Load, Room, take
 from tidegate.daemon.core.planner.stock import Stock, Ware
@@ -54,6 +54,8 @@ def _judge(stock: Stock, winner: Ware, load: Load, count: int, ware: Ware) -> Ri
     offer = ware.offer
     for item, _ in load:
         if not ware.room.fits(item, 1):
+            if not offer.at_most:
+                return None  # As a head's type: it was never in the running.
             if not all(matches(selectors, offer.labels) for selectors in item.selectors):
                 return Rival(node_type=offer.name, reason="labels")
             lacks = (
@@ -88,7 +90,7 @@ def _judge(stock: Stock, winner: Ware, load: Load, count: int, ware: Ware) -> Ri
 
 
 def _nodes_for(empty: Room, load: Load, count: int) -> int:
-    left, nodes = {item: each * count for item, each in load}, 0
+    left, nodes = merged([(load, count)]), 0
     while left:
         nodes += take(left, empty.filled(left.items()).load, sum(left.values()))
     return nodes
