@@ -93,11 +93,19 @@ def usage_rose(view: View, rises: Sequence[tuple[Node, Amounts]]) -> None:
     if not view.queues:
         return
     queues = [queue for queue in view.queues.values() if queue.shape.needs]
+    least = _least([queue.shape.needs for queue in queues])
+    rises = [(node, rise) for node, rise in rises if times_within(least, rise, 1)]
     _credit(view, queues, [rise for _, rise in rises])
     unexplained = [(node, _land_reserved(view, node, rise)) for node, rise in rises]
-    for node, rise in unexplained:
-        if any(rise.values()):
-            _land_unreserved(view, node, rise, queues)
+    for node, rest in unexplained:
+        if any(rest.values()) and times_within(least, rest, 1):
+            _land_unreserved(view, node, rest, queues)
+
+
+def _least(needs: Sequence[Amounts]) -> Amounts:
+    """What every one of these shapes needs, at the least."""
+    shared = [name for name in needs[0] if all(name in each for each in needs)] if needs else []
+    return {name: min(each[name] for each in needs) for name in shared}
 
 
 def _credit(view: View, queues: Sequence[Queue], rises: Sequence[Amounts]) -> None:
@@ -194,18 +202,19 @@ def declines(view: View) -> Iterator[tuple[int, Node, Reservation]]:
     No other node would fare better than an empty one, so that is kept for as long as the bundle may come.
     """
     for key, queue in view.queues.items():
-        if queue.reserved <= queue.pending:
+        if queue.reserved <= queue.pending and queue.moved_ms + DECLINE_MS <= view.now_ms:
             for node in [view.nodes[node_id] for node_id in queue.holders if node_id not in view.starting]:
                 held, wait_ms = node.reserved[key], DECLINE_MS if node.used else STALL_MS
                 if node.used or _shares_a_device(queue.shape):
                     yield max(held.since_ms, node.phase_ms, queue.moved_ms) + wait_ms, node, held
     for gang_id, pending in view.gangs.items():
-        nodes = [view.nodes[node_id] for node_id in pending.holders]
-        if not pending.stand_in and all(node.phase is Phase.RUNNING for node in nodes):
-            for node in [node for node in nodes if node.used]:
+        if pending.holders and not pending.stand_in and view.starting.keys().isdisjoint(pending.holders):
+            nodes = [view.nodes[node_id] for node_id in pending.holders]
+            joined_ms = max(node.phase_ms for node in nodes)
+            for node in nodes:
                 for held in node.reserved.values():
-                    if held.gang == gang_id:
-                        yield max(held.since_ms, *(each.phase_ms for each in nodes)) + DECLINE_MS, node, held
+                    if held.gang == gang_id and node.used:
+                        yield max(held.since_ms, joined_ms) + DECLINE_MS, node, held
 
 
 def _shares_a_device(shape: Shape) -> bool:
@@ -216,6 +225,8 @@ def _shares_a_device(shape: Shape) -> bool:
 def next_change_ms(view: View) -> Iterator[int]:
     """The times at which `settle` would change something."""
     for queue in view.queues.values():
+        if queue.reserved:
+            yield queue.moved_ms + DECLINE_MS
         if queue.dropped:
             yield queue.dropped[0][0]
         if queue.landing:
