@@ -61,8 +61,9 @@ def _show(outcome: "Outcome") -> None:
     console.print(
         f"{words.counted(outcome.tasks_finished, 'task')} ran in {words.duration(outcome.simulated_s)} "
         f"of simulated time, for {words.dollars(outcome.bill)}.\n"
-        f"Wait: {words.duration(outcome.mean_wait_s)} on average, {words.duration(outcome.p95_wait_s)} at the "
-        f"95th percentile. From submission to finish: {words.duration(outcome.mean_time_s)} on average.\n"
+        f"Wait: {words.duration(outcome.mean_wait_s)} on average, {words.duration(outcome.p95_wait_s)} "
+        "at the 95th percentile.\n"
+        f"From submission to finish: {words.duration(outcome.mean_time_s)} on average.\n"
         f"{words.counted(outcome.nodes_launched, 'node')} launched, at most {outcome.peak_nodes:,} at once."
     )
     if outcome.bill:

@@ -60,9 +60,12 @@ def _measure(view: View, gauge: Gauge, pending: int) -> None:
     ended = gauge.unfinished - unfinished
     if gauge.fall:
         gauge.fall.ended = min(gauge.fall.ended, ended)
+        gauge.fall.real |= ended >= gauge.fall.ended + max(LEAST_TASKS, gauge.own // 8)
     elif ended > gauge.own:  # Ray counts no more tasks twice than have landed.
-        # A queue that vanishes may have been cancelled, so then only what ran can have ended.
-        gauge.fall = Fall(view.now_ms, gauge.run_ms, ended if pending else min(ended, gauge.most_own))
+        if pending:
+            gauge.fall = Fall(view.now_ms, gauge.run_ms, ended, real=False)
+        elif (stopped := gauge.most_own - gauge.own) > gauge.own:
+            gauge.fall = Fall(view.now_ms, gauge.run_ms, min(ended, stopped), real=True)
     elif task_ms and pending and _disproves(gauge, ended, task_ms):
         del view.task_ms[gauge.shape.key]
         gauge.proven_ended = gauge.proven_run_ms = 0
@@ -81,6 +84,8 @@ def _learn(view: View, gauge: Gauge, fall: Fall) -> None:
     gauge.unfinished -= fall.ended
     gauge.run_ms -= fall.run_ms
     gauge.most_own = 0
+    if not fall.real:
+        return
     gauge.proven_ended += fall.ended
     gauge.proven_run_ms += fall.run_ms
     view.task_ms.pop(gauge.shape.key, None)

@@ -152,6 +152,8 @@ class Fall(Struct):
     at_ms: int
     run_ms: int
     ended: int
+    real: bool
+    """Cancelling also shrinks a queue. So it must go on shrinking, or what ran must have stopped."""
 
 
 class Gauge(Struct, kw_only=True):

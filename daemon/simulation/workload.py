@@ -20,7 +20,9 @@ SEPARATORS: Final = ",;\t|"
 _SPACES: Final = " '\u00a0\u202f\u2019"
 _NOTATIONS: Final = {
     point: (
-        re.compile(rf"\+?(?=\D?\d)(\d*|[1-9]\d\d?([{group}{_SPACES}]\d\d\d)+)([{point}]\d*)?([eE][-+]?\d+)?"),
+        re.compile(
+            rf"\+?(?=\D?\d)(\d*|[1-9]\d?\d?([{group}{_SPACES}]\d\d\d)+)([{point}]\d*)?([eE][-+]?\d+)?"
+        ),
         str.maketrans(point, ".", group + _SPACES),
     )
     for point, group in (".,", ",.")
@@ -112,11 +114,12 @@ def _tasks(names: list[str], rows: list[Row], separator: str, resource_names: Co
             raise _Problem(f"line {line} has {len(row)} values, but the header has {len(names)}")
         values = {}
         for name, cell in zip(names, row, strict=False):
-            if cell and numbers.get(cell) != 0 and name not in TIMES and name not in resource_names:
-                raise _Problem(f"line {line}: column {name!r} is no resource of any node type")
-            if cell and numbers.get(cell, MAX_AMOUNT) >= MAX_AMOUNT:
+            if name not in TIMES and name not in resource_names:
+                if numbers.get(cell):  # Text there is a remark, but a number may be a misspelt demand.
+                    raise _Problem(f"line {line}: no node type has the resource {name!r}; rename or drop it")
+            elif cell and numbers.get(cell, MAX_AMOUNT) >= MAX_AMOUNT:
                 raise _Problem(f"line {line}: {name} is {cell[:40]!r}, not a number from 0 to {MAX_AMOUNT:g}")
-            if cell:
+            elif cell:
                 values[name] = numbers[cell]
         if missing := [name for name in TIMES if name not in values]:
             raise _Problem(f"line {line} has no {missing[0]}")

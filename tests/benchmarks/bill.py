@@ -137,7 +137,7 @@ def print_means(results, pairs, drawn):
         if run.stockout and not run.ray:
             rays = results[run._replace(ray=True)]
             print(
-                f"stockout, {run.cluster}, {run.case}: waits {rays.mean_wait_s:.0f} / {ours.mean_wait_s:.0f} s "
+                f"stockout {run.cluster} {run.case}: waits {rays.mean_wait_s:.0f} / {ours.mean_wait_s:.0f} s "
                 f"({ours.mean_wait_s / rays.mean_wait_s:.2f}), bill {ours.bill / rays.bill:.2f}"
             )
 
