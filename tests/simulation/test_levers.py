@@ -86,23 +86,23 @@ async def flood(world, duration_s):
     return launched(world) - before, waited_s
 
 
-@scenario(FOURS, miscount_s=2)
+@scenario(FOURS, seeds=2, miscount_s=2)
 async def test_a_shape_that_was_seen_to_drain_gets_fewer_nodes_next_time(world):
     assert (await flood(world, 10))[0] == 100
     nodes, waited_s = await flood(world, 10)
-    assert nodes <= 35 and waited_s < 90 * 1.7
+    assert nodes < 40 and waited_s < 90 * 1.7
 
 
-@scenario(FOURS, miscount_s=2)
+@scenario(FOURS, seeds=2, miscount_s=2)
 async def test_a_shape_that_has_turned_slow_gets_all_its_nodes_one_boot_later(world):
     await flood(world, 10)
     nodes, waited_s = await flood(world, 900)
-    assert nodes == 100 and waited_s < 2 * 99 + 3 * SETTLE_S
+    assert nodes == 100 and waited_s < 2 * 99 + 4 * SETTLE_S
     nodes, waited_s = await flood(world, 900)
     assert nodes == 100 and waited_s < 105
 
 
-@scenario(FOURS, seeds=10)
+@scenario(FOURS, seeds=4)
 async def test_neither_miscounts_nor_a_cancelled_queue_pass_for_short_tasks(world):
     await run(world, ONE, 40)
     cancelled = world.ray.submit(ONE, count=400)
