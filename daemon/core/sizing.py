@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from tidegate.daemon.core.draft import Draft
 from tidegate.daemon.core.planner import Offer
+from tidegate.daemon.core.prices import ACCELERATOR_PRICES
 from tidegate.daemon.core.shapes import UNIT
 
 DOUBLING_PERCENT: Final = 20
@@ -24,6 +25,7 @@ MOST_NODES: Final = 150
 BRIEF_MS: Final = 120_000
 """Tasks that are known to be shorter leave no node stranded."""
 MAX_BASES: Final = 32
+MODEL_LABEL: Final = "ray.io/accelerator-type"
 
 
 def with_handicaps(draft: Draft, offers: Sequence[Offer]) -> Sequence[Offer]:
@@ -53,10 +55,11 @@ def _doublings(size: int, base: int) -> int:
 
 
 def _is_multiple(offer: Offer, base: Offer) -> bool:
-    """Whether as much money in `base` nodes buys at least as much of everything."""
+    """Whether as much money in `base` nodes buys as much of all, or as many of the same accelerator."""
+    names = [name for name in offer.size if not name.startswith("accelerator_type:")]
+    if offer.accelerator and offer.labels.get(MODEL_LABEL) == base.labels.get(MODEL_LABEL):
+        names = [name for name in names if name in ACCELERATOR_PRICES]
     budget = offer.price * (100 + DISCOUNT_PERCENT) // 100
     return "CPU" in offer.size and all(
-        amount * base.price <= base.size.get(name, 0) * budget
-        for name, amount in offer.size.items()
-        if not name.startswith("accelerator_type:")
+        offer.size[name] * base.price <= base.size.get(name, 0) * budget for name in names
     )
