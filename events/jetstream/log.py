@@ -4,11 +4,12 @@ import asyncio
 import secrets
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
+from itertools import cycle
 from typing import Final
 
 from msgspec.structs import replace
 from nats.aio.msg import Msg
-from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy, Header, RawStreamMsg
+from nats.js.api import AckPolicy, ConsumerConfig, ConsumerInfo, DeliverPolicy, Header, RawStreamMsg
 from nats.js.errors import APIError, NotFoundError
 
 from tidegate.events.base import Event, Fenced
@@ -25,6 +26,8 @@ from tidegate.events.subjects import LogName
 READ_BATCH: Final = 2_000
 READER_IDLE_S: Final = 30
 """After so long without a request, the server forgets a reader."""
+PLACING_TIMEOUTS_S: Final = (0.4, 0.4, 0.4, 2)
+"""A cluster may put a reader on a server that has died. Asking again soon finds another."""
 FENCE_MOVED: Final = frozenset({10071, 10164})
 
 
@@ -146,12 +149,14 @@ class JetStreamLog:
             mem_storage=True,
             num_replicas=1,
         )
+        timeouts_s = cycle(PLACING_TIMEOUTS_S if self.link.server.get("cluster") else [None])
+
+        async def add() -> ConsumerInfo:
+            name = f"reader-{secrets.token_hex(8)}"
+            return await self.link.js.add_consumer(self.name.stream, settings, next(timeouts_s), name=name)
+
         with suppress(NotFoundError):
-            reader = await self.link.ask(
-                lambda: self.link.js.add_consumer(
-                    self.name.stream, settings, name=f"reader-{secrets.token_hex(8)}"
-                )
-            )
+            reader = await self.link.ask(add)
             await self._check_after_outage()
             return reader.name
         return None
