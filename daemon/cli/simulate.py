@@ -13,7 +13,7 @@ from tidegate.events import words
 if TYPE_CHECKING:
     from tidegate.daemon.simulation.outcome import Outcome
 
-LISTING_S: Final = 120
+LISTING_S: Final = 600
 """This cloud springs no surprises, so listing it more often would only take time."""
 
 

@@ -97,8 +97,8 @@ def _learn(view: View, gauge: Gauge, fall: Fall) -> None:
 def worth_buying(view: View, queue: Queue) -> int:
     """How many of a queue's unserved bundles should get a place now. The others will follow them in it."""
     gauge, task_ms = view.gauges.get(queue.shape.key), view.task_ms.get(queue.shape.key)
-    if not (gauge and task_ms and (boot_ms := _boot_ms(view, queue.shape))):
-        return queue.unserved
+    if not (gauge and task_ms and task_ms <= (boot_ms := _boot_ms(view, queue.shape))):
+        return queue.unserved  # A wrong guess about tasks that outlast a boot would take too long to show.
     slack_ms = (boot_ms + task_ms) * SLACK_PERCENT // 100
     left = queue.pending - gauge.own * (boot_ms + slack_ms) // task_ms
     places = -(-left * task_ms // max(task_ms, slack_ms + task_ms // 2))

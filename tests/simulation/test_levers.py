@@ -102,6 +102,22 @@ async def test_a_shape_that_has_turned_slow_gets_all_its_nodes_one_boot_later(wo
     assert nodes == 100 and waited_s < 105
 
 
+@scenario(FOURS, seeds=2, miscount_s=2, boot_s=20)
+async def test_tasks_that_outlast_a_boot_never_wait_for_each_other(world):
+    await flood(world, 60)
+    assert world.view.task_ms
+    assert (await flood(world, 60))[0] == 100
+
+
+@scenario(FOURS, seeds=2, miscount_s=2)
+async def test_a_stream_of_short_tasks_is_not_left_with_a_standing_queue(world):
+    await flood(world, 10)
+    for _ in range(400):
+        job = world.ray.submit(ONE, count=10, duration_s=10)
+        await world.sleep(1)
+    assert not job.pending
+
+
 @scenario(FOURS, seeds=4)
 async def test_neither_miscounts_nor_a_cancelled_queue_pass_for_short_tasks(world):
     await run(world, ONE, 40)
