@@ -17,6 +17,7 @@ from tests.install.conftest import tidegate
 from tests.support.daemon import all_events, read_log
 from tests.support.ray_cluster import RayCluster, wait_for
 from tidegate.daemon.runtime.install import background
+from tidegate.daemon.runtime.nats_config import free_port
 from tidegate.events import DaemonStarted
 
 pytestmark = pytest.mark.live
@@ -146,6 +147,18 @@ def test_the_daemon_works_inside_the_system_units_sandbox(systemd, ray, cluster_
     assert os.statvfs(daemon / "root/usr").f_flag & os.ST_RDONLY
     systemd("stop", "tidegate")
     assert systemd.show("Result") == "success"
+
+
+def test_an_outside_nats_runs_as_a_unit_and_the_daemon_outlasts_its_restart(
+    systemd, ray, cluster_file, tmp_path
+):
+    address = f"127.0.0.1:{free_port()}"
+    (conf := tmp_path / "nats.conf").write_text(f'listen: {address}\njetstream {{ store_dir: "{tmp_path}" }}')
+    nats = ("--nats", f"nats://{address}", "--nats-config", conf, "--ray-address", ray.address)
+    tidegate("install", cluster_file, "--manager", "user", "--state-dir", tmp_path, *nats, env=systemd.env)
+    systemd("restart", "tidegate-nats")
+    wait_for(lambda: "in charge" in systemd.show("StatusText"))
+    assert (systemd.show("SubState", "tidegate-nats"), systemd.show("NRestarts")) == ("running", "0")
 
 
 def test_without_systemd_the_daemon_is_restarted_replaced_and_removed(ray, cluster_file, tmp_path):
