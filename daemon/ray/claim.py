@@ -34,7 +34,7 @@ RAY_V1_STATUS_KEY: Final = b"__autoscaling_status"
 
 TURN_IT_OFF: Final = (
     "To turn it off, start the head with `ray start --head --no-monitor` and without "
-    "--autoscaling-config (on KubeRay, set enableInTreeAutoscaling to false), or end the head's "
+    "--autoscaling-config (on KubeRay, see docs/kuberay.md), or end the head's "
     "monitor.py process. To watch beside it instead, use `tidegate run --shadow`."
 )
 

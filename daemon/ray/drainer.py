@@ -41,13 +41,15 @@ class Drainer:
         self._gcs = gcs
         self._nodes = _Fresh(self._read_nodes)
         self._drivers = _Fresh(lambda: tenants.drivers(gcs))
-        self._actors = _Fresh(lambda: tenants.actors(gcs))
 
     async def drain(self, raylet: Raylet, *, close: bool, deadline_s: int, early: bool = False) -> Answer:
-        """Remove the node if it is idle or, with `close`, close it to new work."""
+        """Remove the node if it is idle or, with `close`, close it to new work.
+
+        Close only a node whose machine is going anyway: Ray can lose the result of its last task.
+        """
         node_id = bytes.fromhex(raylet.ray_node_id)
         try:
-            if answer := await self._answer_without_asking(node_id, close, deadline_s):
+            if answer := await self._answer_without_asking(node_id, close):
                 return answer
             if early and await owners.may_host_owner(self._gcs, node_id):
                 return "busy"
@@ -56,26 +58,24 @@ class Drainer:
                 DRAIN_TIMEOUT_S,
                 node_id=node_id,
                 reason=wire.DrainReason.PREEMPTION if close else wire.DrainReason.IDLE_TERMINATION,
-                reason_message="closed by tidegate" if close else "removed by tidegate while idle",
+                reason_message="its machine is being taken back"
+                if close
+                else "removed by tidegate while idle",
                 deadline_timestamp_ms=round((time.time() + deadline_s) * 1000) if deadline_s else 0,
             )
         except RayProblem:
             return "no_answer"
         return "accepted" if reply.is_accepted else "busy"
 
-    async def _answer_without_asking(self, node_id: bytes, close: bool, deadline_s: int) -> Answer | None:
+    async def _answer_without_asking(self, node_id: bytes, close: bool) -> Answer | None:
         node = (await self._nodes()).get(node_id)
         if node is None:  # Ray would accept, even if this is not the node's cluster at all.
             return "no_answer"
         if node.status == wire.NodeStatus.DEAD:
             return "accepted"
-        if node.status == wire.NodeStatus.DRAINING and not deadline_s:
+        if node.status == wire.NodeStatus.DRAINING and not close:
             # Ray accepts any drain of a closed node, busy or not. It leaves by itself once idle.
-            return "accepted" if close else "busy"
-        if close and not deadline_s:
-            actors = await self._actors()
-            if tenants.gangs_on(node) or actors.include(node) or actors.unplaced:
-                return "busy"
+            return "busy"
         return "driver" if (await self._drivers()).include(node) else None
 
     async def _read_nodes(self) -> dict[bytes, wire.Message]:

@@ -17,8 +17,6 @@ class Places:
 
     node_ids: frozenset[bytes] = frozenset()
     addresses: frozenset[str] = frozenset()
-    unplaced: bool = False
-    """One of them has no place yet, or none that Ray has heard of."""
 
     def include(self, node: wire.Message) -> bool:
         return node.node_id in self.node_ids or node.node_ip_address in self.addresses
@@ -55,4 +53,4 @@ def _places(addresses: Iterable[wire.Message]) -> Places:
             node_ids.add(address.node_id)
         else:
             ips.add(address.ip_address)
-    return Places(frozenset(node_ids), frozenset(ips - {""}), unplaced="" in ips)
+    return Places(frozenset(node_ids), frozenset(ips - {""}))

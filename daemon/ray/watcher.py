@@ -17,8 +17,9 @@ POLL_INTERVAL_S: Final = 0.125
 CENSUS_INTERVAL_S: Final = 1.0
 RETRY_INTERVAL_S: Final = 0.5
 QUIET_CPU_SHARE: Final = 0.01
-BUSY_CPU_SHARE: Final = 0.1
-"""The share of a core that reading may take, without and with something to report."""
+MAX_QUIET_INTERVAL_S: Final = 1.0
+"""While nothing changes, polls slow down to that share of a core, but no further than this."""
+MAX_CPU_SHARE: Final = 0.1
 CENSUS_TIME_SHARE: Final = 0.05
 """The share of its time that the GCS may spend listing jobs and actors for us."""
 MAX_CENSUS_INTERVAL_S: Final = 60
@@ -58,8 +59,8 @@ class LoadWatcher:
                     await asyncio.sleep(RETRY_INTERVAL_S)
                     continue
                 told = None
-                share = BUSY_CPU_SHARE if parts else QUIET_CPU_SHARE
-                due = time.monotonic() + max(POLL_INTERVAL_S, cpu_s / share)
+                quiet_s = 0 if parts else min(cpu_s / QUIET_CPU_SHARE, MAX_QUIET_INTERVAL_S)
+                due = time.monotonic() + max(POLL_INTERVAL_S, quiet_s, cpu_s / MAX_CPU_SHARE)
                 if parts:
                     yield parts
                 await asyncio.sleep(due - time.monotonic())

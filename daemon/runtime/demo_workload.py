@@ -3,6 +3,7 @@
 No task ends before the last has started, so the nodes that the work needs are known exactly.
 """
 
+import logging
 import time
 from pathlib import Path
 from typing import Any, Final
@@ -30,7 +31,7 @@ def main() -> None:
             time.sleep(0.1)
         time.sleep(PAUSE_S)
 
-    ray.init(logging_level="ERROR")
+    ray.init(logging_level=logging.ERROR)
     print("16 tasks of 1 CPU arrive. They need 4 cpu nodes; the gpu type stays unbought.", flush=True)
     submit(16, num_cpus=1)
     print("4 tasks of 1 CPU and half a GPU arrive. They need 2 gpu nodes.", flush=True)

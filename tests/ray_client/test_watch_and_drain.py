@@ -83,14 +83,14 @@ async def test_a_driver_keeps_its_own_raylet_and_no_other_on_that_address(ray, g
         await until(news, lambda report: any(u.driver and u.raylet == hosting.id[:12] for u in report.usage))
         drains = [drainer.drain(raylet_of(node), close=False, deadline_s=0) for node in (hosting, other)]
         assert await asyncio.gather(*drains) == ["driver", "accepted"]
-        assert await drainer.drain(raylet_of(hosting), close=True, deadline_s=0) == "driver"
+        assert await drainer.drain(raylet_of(hosting), close=True, deadline_s=120) == "driver"
         assert await until(news, lambda report: report.left) == (other.id[:12],)
     await until(news, lambda report: any(not u.driver and u.raylet == hosting.id[:12] for u in report.usage))
     assert await drainer.drain(raylet_of(hosting), close=False, deadline_s=0) == "accepted"
     assert await drainer.drain(raylet_of(other), close=False, deadline_s=0) == "accepted"
 
 
-async def test_only_a_node_with_nothing_but_tasks_is_closed(ray, gcs, news):
+async def test_a_busy_node_is_not_removed_even_once_it_is_closed(ray, gcs, news):
     tasks, actor, bundle = (ray.add_node({"CPU": 1, name: 1}) for name in ("tasks", "actor", "group"))
     drain = Drainer(gcs).drain
     with ray.driver() as driver:
@@ -105,9 +105,8 @@ async def test_only_a_node_with_nothing_but_tasks_is_closed(ray, gcs, news):
         assert hosts == [actor.id[:12]]
         for node in tasks, actor, bundle:
             assert await drain(raylet_of(node), close=False, deadline_s=0) == "busy"
-        for node, answer in (actor, "busy"), (bundle, "busy"), (tasks, "accepted"):
-            assert await drain(raylet_of(node), close=True, deadline_s=0) == answer
-        assert await drain(raylet_of(actor), close=True, deadline_s=120) == "accepted"
+        for node in tasks, actor:
+            assert await drain(raylet_of(node), close=True, deadline_s=120) == "accepted"
 
         wait_for(lambda: status_of(ray, tasks) == status_of(ray, actor) == "DRAINING")
         assert await drain(raylet_of(tasks), close=False, deadline_s=0) == "busy"

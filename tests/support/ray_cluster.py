@@ -62,7 +62,7 @@ class RayCluster(PrivateHead):
 
     def __init__(self, env=None, monitor=False, settings=RECOMMENDED, options=()):
         super().__init__(settings)
-        self._options = [*options, *(["--monitor"] if monitor else [])]
+        self.options = [*options, *(["--monitor"] if monitor else [])]
         self._channel = None
         self.variables |= {
             "PYTHONPATH": str(HERE / "ray_site"),
@@ -76,7 +76,7 @@ class RayCluster(PrivateHead):
         self._nursery = subprocess.Popen(nursery, env=self.env, stdout=subprocess.PIPE)
         try:
             self._nursery.stdout.readline()
-            self.start(*self._options)
+            self.start(*self.options)
         except BaseException:
             self.__exit__()
             raise
@@ -132,7 +132,7 @@ class RayCluster(PrivateHead):
     def restart_head(self):
         """Put a new, empty cluster on the same port."""
         self.stop_head()
-        self.start(*self._options, "--port", self.address.rpartition(":")[2])
+        self.start(*self.options, "--port", self.address.rpartition(":")[2])
 
     def call(self, method, **fields):
         """A blocking call to the GCS, such as `call(wire.GET_STATE)`."""
