@@ -16,6 +16,7 @@ from tidegate.events import LoadReported
 POLL_INTERVAL_S: Final = 0.125
 CENSUS_INTERVAL_S: Final = 1.0
 RETRY_INTERVAL_S: Final = 0.5
+TOO_LARGE_RETRY_S: Final = 10
 QUIET_CPU_SHARE: Final = 0.01
 MAX_QUIET_INTERVAL_S: Final = 1.0
 """While nothing changes, polls slow down to that share of a core, but no further than this."""
@@ -56,7 +57,7 @@ class LoadWatcher:
                     if problem.reason != told:
                         told = problem.reason
                         yield problem
-                    await asyncio.sleep(RETRY_INTERVAL_S)
+                    await asyncio.sleep(TOO_LARGE_RETRY_S if told == "too_large" else RETRY_INTERVAL_S)
                     continue
                 told = None
                 quiet_s = 0 if parts else min(cpu_s / QUIET_CPU_SHARE, MAX_QUIET_INTERVAL_S)
