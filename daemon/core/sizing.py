@@ -16,6 +16,8 @@ from tidegate.daemon.core.shapes import UNIT
 
 DOUBLING_PERCENT: Final = 20
 """What each doubling of a node's size counts as, on top of its price."""
+ONE_SHAPE_PERCENT: Final = 2
+"""The same, for a lone shape. Ray packs that exactly as planned, so a tighter fit is a sure saving."""
 DISCOUNT_PERCENT: Final = 5
 """A larger type that is cheaper than this, for what it has, is no mere multiple."""
 LEAST_CPUS: Final = 4 * UNIT
@@ -38,13 +40,14 @@ def with_handicaps(draft: Draft, offers: Sequence[Offer]) -> Sequence[Offer]:
         most_nodes = round(MOST_NODES * min(max(1, speed), 10))
         long = (q.pending * q.shape.needs.get("CPU", 0) for q in lasting if q.pending > most_nodes)
         least <<= _doublings(max(long, default=0) // most_nodes, least)
+    percent = DOUBLING_PERCENT if len(view.queues) > 1 else ONE_SHAPE_PERCENT
     bases: list[Offer] = []
     costs: dict[str, int] = {}
     for offer in sorted(offers, key=lambda offer: offer.price):
         base = next((base for base in bases if _is_multiple(offer, base)), None)
         if base:
             doublings = _doublings(offer.size["CPU"], max(least, base.size["CPU"]))
-            costs[offer.name] = offer.price * (100 + DOUBLING_PERCENT * doublings) // 100
+            costs[offer.name] = offer.price * (100 + percent * doublings) // 100
         elif "CPU" in offer.size and offer.at_most and not offer.unavailable and len(bases) < MAX_BASES:
             bases.append(offer)
     return [replace(offer, cost=costs[offer.name]) if offer.name in costs else offer for offer in offers]

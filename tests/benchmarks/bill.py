@@ -1,6 +1,6 @@
 """The bill and the waits of tidegate and of Ray's v2 autoscaler, in the same simulator.
 
-    python -m tests.benchmarks.bill [--seeds 101 ...] [--plot docs/cost.png] [--keep DIR]
+    python -m tests.benchmarks.bill [--seeds N ...] [--plot docs/cost.png] [--keep DIR]
 
 It takes about 20 minutes of CPU. With `--keep`, finished runs are stored there and not repeated.
 """
@@ -27,7 +27,6 @@ from tidegate.daemon.simulation.outcome import Outcome, play
 SPEEDS = (1, 1000)
 CLUSTERS = ("wide", "narrow")
 STOCKOUT_S = 1800
-STOCKOUT_CASES = ("burst", "waves", "tide")
 LEVERS = {  # Each with the function that it is, and what stands in for that while it is off.
     "small nodes": ("sizing.with_handicaps", lambda draft, offers: offers),
     "surplus capacity": ("warmth.last_needed_ms", lambda state, nodes: None),
@@ -56,7 +55,9 @@ def simulate(run, case, keep):
         if run.stockout:
             cheapest = min(cluster.node_types, key=lambda name: cluster.node_types[name].price_per_hour)
             world.cloud.stock[cheapest, ""] = 0
-            asyncio.get_running_loop().call_later(STOCKOUT_S, world.cloud.stock.clear)
+            asyncio.get_running_loop().call_later(
+                case.tasks[0].arrival_s + STOCKOUT_S, world.cloud.stock.clear
+            )
         if run.ray:
             world.spawn(RayAutoscaler(world, run.speed).run())
         return await play(world, case.tasks)
@@ -145,7 +146,7 @@ def print_means(results, pairs, drawn):
 def plot(results, pairs, path):
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(11, 7), layout="constrained")
+    figure = Figure(figsize=(13, 7), layout="constrained")
     for row, cluster in zip(figure.subplots(2, 2), CLUSTERS, strict=True):
         runs = [run for run in pairs if run.cluster == cluster]
         for offset, ray in ((-0.2, True), (0.2, False)):
@@ -171,7 +172,9 @@ def plot(results, pairs, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[101], help="the policy was tuned on seed 1")
+    parser.add_argument(
+        "--seeds", type=int, nargs="+", default=[102, 103], help="1 and 101 were used for tuning"
+    )
     parser.add_argument("--plot", type=Path)
     parser.add_argument("--keep", type=Path)
     options = parser.parse_args()
@@ -179,7 +182,7 @@ def main():
     cases = {case.name: case for case in workloads.reference()} | drawn
     pairs = [Run(name, each) for each in CLUSTERS for name, case in cases.items() if each in case.clusters]
     runs = [run._replace(speed=speed) for run in pairs for speed in SPEEDS]
-    runs += [run._replace(stockout=True) for run in pairs if run.case in STOCKOUT_CASES]
+    runs += [run._replace(stockout=True) for run in pairs if run.case not in drawn]
     runs = [run._replace(ray=True) for run in runs] + runs
     runs += [run._replace(levers=count) for run in pairs for count in range(len(LEVERS))]
     with Pool() as pool:

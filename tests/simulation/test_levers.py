@@ -142,6 +142,12 @@ async def test_a_large_type_that_is_really_cheaper_still_wins(world):
     assert world.cloud.launched() == {"huge": 1}
 
 
+@scenario(cluster(small=sized(4, 0.2), middle=sized(16, 0.8), huge=sized(64, 3.2)))
+async def test_one_shape_is_not_put_on_small_nodes_that_it_fills_badly(world):
+    await run(world, {"CPU": 3}, 20)
+    assert world.cloud.launched() == {"middle": 4}
+
+
 @scenario(cluster(small=sized(4, 0.2), large=sized(16, 0.8)), seeds=1)
 async def test_a_queue_too_long_for_the_pace_gets_larger_nodes(world):
     await run(world, ONE, 1600)
