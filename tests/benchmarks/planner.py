@@ -1,12 +1,15 @@
 """Our planner against Ray's v1 and v2 schedulers, on the same seeded inputs, in CPU time.
 
-python -m tests.benchmarks.planner [--seed N] [--ray-seconds S] [grid] [small] [report] [growth]
+python -m tests.benchmarks.planner [--seed N] [--ray-seconds S] [grid] [bound] [small]
+
+`grid` times things. The other two compare costs on many more inputs.
 """
 
 import argparse
 import gc
 import random
 import signal
+import sys
 import time
 import tracemalloc
 from statistics import geometric_mean, median
@@ -82,62 +85,77 @@ def rays(case, version, cap_s):
     return summed(case, result and result.launch, seconds)
 
 
+def cases(seed):
+    yield from (mixed(seed, *each) for each in CPU_MIXES)
+    yield from (mixed(seed, *each, gpus=True) for each in GPU_MIXES)
+    yield from (traced(seed, *each) for each in TRACES)
+
+
 def grid(seed, cap_s):
-    cases = [mixed(seed, *each) for each in CPU_MIXES] + [mixed(seed, *each, gpus=True) for each in GPU_MIXES]
-    cases += [traced(seed, *each) for each in TRACES]
+    side_by_side(seed, cap_s)
+    report(seed, cap_s * 4)
+    growth(seed)
+
+
+def bound(seed, _, repeats=5):
+    """The grid's inputs from 300 bundles up, against the lower bounds."""
+    ratios = []
+    for case in (each for index in range(repeats) for each in cases(f"{seed}.{index}")):
+        if sum(each.count for each in case.tasks) >= 300 and (plain := lower_bound(case)):
+            price = summed(case, bought(plan(case.problem())), 0).price
+            ratios.append((case.name, price / plain, price / lower_bound(case, tight=True)))
+    for name in ("", "cpu mix", "gpu mix", "trace"):
+        _, plain, tight = zip(*(each for each in ratios if each[0].startswith(name)), strict=True)
+        print(
+            f"{name or 'all'} ({len(plain)} inputs): {geometric_mean(plain):.3f} of the plain bound, "
+            f"{geometric_mean(tight):.3f} of the tight one; median {median(tight):.3f}, most {max(tight):.3f}"
+        )
+
+
+def side_by_side(seed, cap_s):
     print(
         "input    shapes bundles types nodes | cost over the plain bound: ours, v1, v2 | ours over the tight "
         "bound | ms: ours, v1, v2"
     )
     rows = []
-    for case in cases:
+    for case in cases(seed):
         bundles, plain, tight = (
             sum(t.count for t in case.tasks),
             lower_bound(case),
             lower_bound(case, tight=True),
         )
-        runs = ours(case), rays(case, 1, cap_s), rays(case, 2, cap_s)
+        runs = ours(case), rays(case, 1, cap_s / 4), rays(case, 2, cap_s)
         costs = "".join(f"{run.price / plain:6.3f}" if run.price and plain else "     -" for run in runs)
         times = "".join(f"{'>' * (run.price is None)}{run.seconds * 1000:.1f}".rjust(8) for run in runs)
         size = f"{len(case.tasks):6} {bundles:7} {len(case.node_types):5} {len(case.nodes):5}"
         print(
             f"{case.name:8} {size} | {costs} | {runs[0].price / tight if tight else 1:.3f} | {times}",
-            flush=True,
         )
-        rows.append((case, bundles, plain, tight, *runs))
-    priced = [row for row in rows if row[1] >= 300 and row[2]]
-    for name in ("", "cpu mix", "gpu mix", "trace"):
-        chosen = [row for row in priced if row[0].name.startswith(name)]
-        over = [geometric_mean(row[4].price / row[bound] for row in chosen) for bound in (2, 3)]
-        print(f"From 300 bundles, {name or 'all'}: {over[0]:.3f} (plain), {over[1]:.3f} (tight)")
-    for version, at in ((1, 5), (2, 6)):
-        done = [row for row in rows if row[at].price and row[4].price]
-        ratios = [row[4].price / row[at].price for row in done]
-        faster = geometric_mean(row[at].seconds / row[4].seconds for row in rows if row[1] >= 1000)
+        rows.append((bundles, *runs))
+    for version, at in ((1, 2), (2, 3)):
+        done = [row for row in rows if row[at].price and row[1].price]
+        ratios = [row[1].price / row[at].price for row in done]
+        faster = geometric_mean(row[at].seconds / row[1].seconds for row in rows if row[0] >= 1000)
         print(
             f"Against v{version}: cost {geometric_mean(ratios):.3f}, at most {max(ratios):.3f}, on the "
             f"{len(done)} that it finished; from 1,000 bundles at least {faster:.0f}x faster"
         )
-    small = [row[4].seconds * 1000 for row in rows if row[1] < 1000]
+    small = [row[1].seconds * 1000 for row in rows if row[0] < 1000]
     print(f"Below 1,000 bundles: median {median(small):.1f} ms, at most {max(small):.1f} ms")
 
 
-def small(seed, cap_s, count=500):
+def small(seed, cap_s, count=1_000):
     """Many small inputs, on which Ray has the best chance of a lucky plan."""
-    rng, ratios, times = random.Random(seed), [], []
+    rng, ratios = random.Random(seed), []
     choices = [1, 2, 3, 5, 10, 30], [10, 20, 40, 100, 300], [2, 2, 3, 5, 10], [0, 0, 10, 50], [0, 0, 0, 0, 1]
     for index in range(count):
         case = mixed(f"{seed}.{index}", *map(rng.choice, choices))
         us, v2 = ours(case), rays(case, 2, cap_s)
-        times.append(us.seconds * 1000)
         if v2.price is not None and us.price > v2.price:
             print(f"  dearer on input {index}: {us} against {v2}")
         if v2.price and us.price:
             ratios.append(us.price / v2.price)
-    print(
-        f"{count} small inputs: cost {geometric_mean(ratios):.3f} of v2's, at most {max(ratios):.3f}; median "
-        f"{median(times):.1f} ms, at most {max(times):.1f} ms, {sum(each > 50 for each in times)} over 50 ms"
-    )
+    print(f"{count} small inputs: cost {geometric_mean(ratios):.3f} of v2's, at most {max(ratios):.3f}")
 
 
 def report(seed, cap_s):
@@ -146,7 +164,7 @@ def report(seed, cap_s):
         first = timed(reports.burst)[1]
         later = {n: median(timed(reports.next(n))[1] for _ in range(7)) for n in (50, 5_000)}
         request = reports.for_ray()
-        result, v2 = timed(lambda request=request: schedule_v2(request), cap_s * 12)
+        result, v2 = timed(lambda request=request: schedule_v2(request), cap_s)
         print(f"5,000 nodes, 100,000 bundles, {'at max_workers' if limited else 'free to grow'}:")
         print(f"  Ray v2's round: {'' if result else 'over '}{v2:.1f} s")
         print(f"  the report in which they all appear: {first * 1000:.0f} ms, {v2 / first:.0f}x")
@@ -154,7 +172,7 @@ def report(seed, cap_s):
             print(f"  later, {changed:,} nodes change: {seconds * 1000:.0f} ms, {v2 / seconds:.0f}x")
 
 
-def growth(seed, _):
+def growth(seed):
     for name, before, after in [
         ("bundles", (30, 10_000, 19, 0), (30, 100_000, 19, 0)),
         ("shapes and bundles", (10, 10_000, 19, 0), (100, 100_000, 19, 0)),
@@ -179,12 +197,13 @@ def growth(seed, _):
 
 
 def main():
-    parts = {each.__name__: each for each in (grid, small, report, growth)}
+    parts = {each.__name__: each for each in (grid, bound, small)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; all by default")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
-    parser.add_argument("--ray-seconds", type=float, default=10, help="the most that Ray gets for one plan")
+    parser.add_argument("--ray-seconds", type=float, default=10, help="the most that v2 gets for one plan")
     options = parser.parse_args()
+    sys.stdout.reconfigure(line_buffering=True)
     print(f"Seed {options.seed}")
     plan(mixed(0, 10, 300, 5).problem())  # Loads the solver.
     gc.freeze()
