@@ -95,7 +95,11 @@ def usage_rose(view: View, rises: Sequence[tuple[Node, Amounts]]) -> None:
     queues = [queue for queue in view.queues.values() if queue.shape.needs]
     least = _least([queue.shape.needs for queue in queues])
     rises = [(node, rise) for node, rise in rises if times_within(least, rise, 1)]
-    _credit(view, queues, [rise for _, rise in rises])
+    by_selectors: dict[str, list[Queue]] = {}
+    for queue in queues:
+        by_selectors.setdefault(str(queue.shape.selectors), []).append(queue)
+    for alike in by_selectors.values():
+        _credit(view, alike, [rise for node, rise in rises if matches(alike[0].shape.selectors, node.labels)])
     unexplained = [(node, _land_reserved(view, node, rise)) for node, rise in rises]
     for node, rest in unexplained:
         if any(rest.values()) and times_within(least, rest, 1):
@@ -145,6 +149,8 @@ def settle(view: View) -> None:
     for gang_id, pending in list(view.gangs.items()):
         if pending.until_ms is not None and pending.until_ms <= view.now_ms:
             drop_gang(view, gang_id)
+        elif pending.owed and not view.shadow:
+            release_gang(view, pending)
     for queue in list(view.queues.values()):
         _settle_queue(view, queue)
     for _, node, held in [entry for entry in declines(view) if entry[0] <= view.now_ms]:

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from tidegate.daemon.core import demand, raylets, warmth
 from tidegate.daemon.core.lifecycle import is_outdated
 from tidegate.daemon.core.planner import floor_holders
-from tidegate.daemon.core.purchases import machine
+from tidegate.daemon.core.purchases import machine, takes_work
 from tidegate.daemon.core.timing import REFRESH_MS
 from tidegate.daemon.core.view import SERVING, Node, Phase, View
 from tidegate.events import Cluster, Removal
@@ -172,9 +172,9 @@ class Keeper:
         """The floor rests on nodes that stay anyway before it holds any other."""
         might_go = {node.id for node in self._candidates}
         view = self._view
-        stay = [node for node in view.nodes.values() if node.phase in SERVING and node.id not in might_go]
+        stay = [node for node in view.nodes.values() if node.id not in might_go]
         order = stay + sorted(self._candidates, key=self._rank)[::-1]
-        return floor_holders(view.requested, [machine(node) for node in order if node.interrupted_ms is None])
+        return floor_holders(view.requested, [machine(node) for node in order if takes_work(node)])
 
 
 def at_work(node: Node) -> Kept:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from tidegate.daemon.core import billing, warmth
 from tidegate.daemon.core.planner import Offer, offer_of
 from tidegate.daemon.core.reservations import refit, reopen_all
+from tidegate.daemon.core.shapes import Amounts, add
 from tidegate.daemon.core.view import SERVING, STARTING, Node, Phase, TypeState, View
 from tidegate.events import Removal
 
@@ -90,6 +91,16 @@ def _needs_watching(view: View, node: Node) -> bool:
     return needs_setup or not node.reserved or node.interrupted_ms is not None or is_outdated(view, node)
 
 
+def set_used(view: View, node: Node, used: Amounts) -> None:
+    """Keep the cluster's sum with it. Names such as `node:ADDRESS` never return, so zeros are dropped."""
+    add(view.used, used)
+    for name, amount in node.used.items():
+        view.used[name] -= amount
+        if not view.used[name]:
+            del view.used[name]
+    node.used = used
+
+
 def spend(view: View, node: Node, reason: Removal) -> None:
     """The node is of no more use. If it has a machine, that must be given back."""
     node.removal = reason
@@ -102,6 +113,7 @@ def spend(view: View, node: Node, reason: Removal) -> None:
 def forget(view: View, node: Node, reason: Removal | None = None) -> None:
     node.removal = node.removal or reason
     move(view, node, Phase.GONE)
+    set_used(view, node, {})
     del view.nodes[node.id]
     view.strangers.pop(node.id, None)
     if not node.managed:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from tidegate.daemon.core import demand, failures, raylets, warmth
-from tidegate.daemon.core.lifecycle import move, review
+from tidegate.daemon.core.lifecycle import move, review, set_used
 from tidegate.daemon.core.reservations import refit
-from tidegate.daemon.core.shapes import Amounts, add, amounts_of, shape_of
+from tidegate.daemon.core.shapes import Amounts, amounts_of, shape_of
 from tidegate.daemon.core.timing import REFRESH_MS
 from tidegate.daemon.core.view import Node, Phase, View
 from tidegate.events import LoadReported, Usage
@@ -73,10 +73,9 @@ def _apply_usage(view: View, parts: Sequence[LoadReported], known_ms: int) -> No
             if node is None:
                 continue
             if node.usage is None or usage.used != node.usage.used:
-                before, node.used = node.used, amounts_of(usage.used)
+                before = node.used
+                set_used(view, node, amounts_of(usage.used))
                 changed.append(node)
-                add(view.used, before, -1)
-                add(view.used, node.used)
                 rise = {k: more for k, v in node.used.items() if (more := v - before.get(k, 0)) > 0}
                 if rise:
                     rises.append((node, rise))

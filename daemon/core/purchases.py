@@ -93,11 +93,16 @@ def machines(view: View) -> list[Machine]:
     idle: list[Machine] = []
     starting: list[Machine] = []
     for node in view.nodes.values():
-        if node.phase is Phase.RUNNING and node.interrupted_ms is None:
-            (busy if node.idle_since_ms is None else idle).append(machine(node))
-        elif node.phase in SERVING and node.interrupted_ms is None and node.failure is None:
-            starting.append(machine(node))
+        if takes_work(node):
+            running = busy if node.idle_since_ms is None else idle
+            (running if node.phase is Phase.RUNNING else starting).append(machine(node))
     return busy + idle + starting
+
+
+def takes_work(node: Node) -> bool:
+    """Buying and keeping must count the same nodes, or one cancels what the other has just bought."""
+    sound = node.phase is Phase.RUNNING or (node.phase in SERVING and node.failure is None)
+    return sound and node.interrupted_ms is None
 
 
 def machine(node: Node) -> Machine:

@@ -3,9 +3,18 @@
 from typing import Final
 
 from tidegate.daemon.core import demand, failures
-from tidegate.daemon.core.lifecycle import expect_join, forget, is_outdated, move, names_of, review, spend
+from tidegate.daemon.core.lifecycle import (
+    expect_join,
+    forget,
+    is_outdated,
+    move,
+    names_of,
+    review,
+    set_used,
+    spend,
+)
 from tidegate.daemon.core.reservations import refit
-from tidegate.daemon.core.shapes import add, amounts_of
+from tidegate.daemon.core.shapes import amounts_of
 from tidegate.daemon.core.timing import SETTLE_MS, START_GRACE_MS
 from tidegate.daemon.core.view import STARTING, Node, Phase, View
 from tidegate.events import Failure, Raylet
@@ -15,6 +24,10 @@ NODE_ID_LABEL: Final = "ray.io/node-id"
 
 def join(view: View, raylet: Raylet) -> None:
     if raylet.id in view.by_raylet:
+        known = view.nodes.get(view.by_raylet[raylet.id])
+        if known and known.raylet and known.raylet.id == raylet.id and known.raylet != raylet:  # Resized.
+            known.raylet, known.size, known.labels = raylet, amounts_of(raylet.total), raylet.labels
+            refit(view, known)
         return
     node = None if raylet.head else _machine_of(view, raylet)
     if node is None:
@@ -44,8 +57,9 @@ def claim_stranger(view: View, node: Node) -> bool:
     """Give a node the unmatched raylet that turns out to be its own, if there is one."""
     for stranger in map(view.nodes.__getitem__, view.strangers):
         if stranger.raylet and runs_on(stranger.raylet, node):
+            set_used(view, node, stranger.used)
             forget(view, stranger)
-            node.usage, node.used, node.worked = stranger.usage, stranger.used, stranger.worked
+            node.usage, node.worked = stranger.usage, stranger.worked
             node.idle_since_ms = stranger.idle_since_ms
             _attach(view, node, stranger.raylet)
             return True
@@ -87,11 +101,11 @@ def leave(view: View, raylet_id: str, *, head_replaced: bool = False) -> None:
     node = view.nodes.get(view.by_raylet.pop(raylet_id, ""))
     if node is None or node.raylet is None or node.raylet.id != raylet_id:
         return
-    add(view.used, node.used, -1)
     if not node.managed:
         forget(view, node)
         return
-    node.raylet, node.usage, node.used, node.idle_since_ms = None, None, {}, None
+    set_used(view, node, {})
+    node.raylet, node.usage, node.idle_since_ms = None, None, None
     node.started_ms = view.event_ms - START_GRACE_MS
     if head_replaced and node.phase in (Phase.RUNNING, Phase.DRAINING):
         rejoin(view, node)

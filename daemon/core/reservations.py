@@ -16,10 +16,13 @@ def reserve(view: View, node: Node, some: Iterable[Bundles]) -> None:
         owner = view.gangs.get(bundles.gang) if bundles.gang else view.queues.get(shape.key)
         if owner is None:
             continue
-        owner.holders[node.id] = None
         if isinstance(owner, Queue):
             owner.reserved += bundles.count
             account_for(owner, bundles.count)
+        else:
+            owed = owner.owed if owner.holders else sum(each.count for each in owner.gang.bundles)
+            owner.owed = owed - bundles.count
+        owner.holders[node.id] = None
         held = node.reserved.setdefault(bundles.gang + shape.key, Reservation(shape, 0, bundles.gang))
         held.count += bundles.count
         held.since_ms = view.event_ms
@@ -69,7 +72,7 @@ def release_gang(view: View, pending: PendingGang) -> None:
             held = node.reserved.pop(key)
             add(node.free, held.shape.needs, held.count)
         _watch(view, node)
-    pending.holders.clear()
+    pending.holders, pending.owed = {}, 0
 
 
 def reopen(view: View, node: Node, held: Reservation) -> None:

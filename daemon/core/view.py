@@ -229,6 +229,8 @@ class PendingGang(Struct):
     gang: Gang
     holders: dict[str, None] = {}
     """The nodes that it is reserved on: for all of its bundles, or for none."""
+    owed: int = 0
+    """Bundles that later commands of the same decision reserve, unless a crash or a failure comes between."""
     landing_until_ms: int = 0
     until_ms: int | None = None
 
