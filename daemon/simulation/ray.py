@@ -135,7 +135,8 @@ class ModelRay:
                 continue
             each.finished_s = self._loop.time()
             self.unfinished -= 1
-            if each.gang and self._gangs.pop(each.gang, None) and each.gang in self.gcs.gangs:
+            self._gangs.pop(each.gang, None)
+            if each.gang in self.gcs.gangs:
                 self.gcs.show_gang(each.gang, None)
             if node := each.node:
                 freed[node] = None

@@ -4,7 +4,7 @@ import asyncio
 import random
 from collections.abc import Awaitable, Callable, Coroutine
 from importlib.metadata import version
-from typing import Final, TypeVar
+from typing import Any, Final, TypeVar
 
 from tidegate.daemon.core.planner import solver_version
 from tidegate.daemon.core.view import View
@@ -56,6 +56,8 @@ class World:
         self.log = MemoryLog(self._loop, self._dice)
         self.ray = ModelRay(self._loop, self._dice, miscount or Miscount(), head.resources if head else {})
         self.cloud = ModelCloud(self._loop, self._dice, self.ray, cluster, cloud or CloudTraits())
+        self._tasks: list[asyncio.Task[None]] = []
+        self._failure: asyncio.Future[Any] = self._loop.create_future()
         self._daemons: dict[Process, asyncio.Event] = {}
         """Each with the signal that the cluster file was edited."""
 
@@ -124,8 +126,6 @@ class World:
         self.ray.replace_head()
 
     async def _play(self, script: Callable[[], Awaitable[T]], daemon: bool) -> T:
-        self._tasks: list[asyncio.Task[None]] = []
-        self._failure: asyncio.Future[None] = self._loop.create_future()
         if daemon:
             self.start()
         playing = asyncio.ensure_future(script())

@@ -27,6 +27,7 @@ from tidegate.daemon.simulation.outcome import Outcome, play
 SPEEDS = (1, 1000)
 CLUSTERS = ("wide", "narrow")
 STOCKOUT_S = 1800
+PENDING_IDLE_S = 10
 LEVERS = {  # Each with the function that it is, and what stands in for that while it is off.
     "small nodes": ("sizing.with_handicaps", lambda draft, offers: offers),
     "surplus capacity": ("warmth.last_needed_ms", lambda state, nodes: None),
@@ -42,6 +43,7 @@ class Run(NamedTuple):
     ray: bool = False
     levers: int = len(LEVERS)
     stockout: bool = False
+    ray_cancels: bool = False
 
 
 def simulate(run, case, keep):
@@ -59,7 +61,7 @@ def simulate(run, case, keep):
                 case.tasks[0].arrival_s + STOCKOUT_S, world.cloud.stock.clear
             )
         if run.ray:
-            world.spawn(RayAutoscaler(world, run.speed).run())
+            world.spawn(RayAutoscaler(world, run.speed, PENDING_IDLE_S if run.ray_cancels else None).run())
         return await play(world, case.tasks)
 
     with ExitStack() as stack:
@@ -95,7 +97,7 @@ def floor(case, cluster):
 
 
 def ratios(results, run):
-    ours, rays = results[run], results[run._replace(ray=True, levers=len(LEVERS))]
+    ours, rays = results[run._replace(ray_cancels=False)], results[run._replace(ray=True, levers=len(LEVERS))]
     return ours.bill / rays.bill, ours.mean_time_s / rays.mean_time_s
 
 
@@ -132,6 +134,7 @@ def print_means(results, pairs, drawn):
                 )
         for count, name in enumerate(["price alone", *LEVERS]):
             print("{}, up to {}: bill {:.3f}, time {:.3f}".format(cluster, name, *means(runs, levers=count)))
+        print("{}, if Ray cancels: bill {:.3f}, time {:.3f}".format(cluster, *means(runs, ray_cancels=True)))
         totals = sum((Counter(msgspec.structs.asdict(results[run].spend)) for run in runs), Counter())
         print(cluster, "spend:", {name: f"{part / totals.total():.0%}" for name, part in totals.items()})
     for run, ours in results.items():
@@ -184,6 +187,7 @@ def main():
     runs = [run._replace(speed=speed) for run in pairs for speed in SPEEDS]
     runs += [run._replace(stockout=True) for run in pairs if run.case not in drawn]
     runs = [run._replace(ray=True) for run in runs] + runs
+    runs += [run._replace(ray=True, ray_cancels=True) for run in pairs]
     runs += [run._replace(levers=count) for run in pairs for count in range(len(LEVERS))]
     with Pool() as pool:
         jobs = [(run, cases[run.case]) for run in runs]

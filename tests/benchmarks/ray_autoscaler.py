@@ -6,13 +6,17 @@ take an hour; a refused launch does not feed it.
 """
 
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, islice
+from unittest.mock import patch
 
 from ray.autoscaler._private.constants import AUTOSCALER_MAX_CONCURRENT_LAUNCHES, AUTOSCALER_UPDATE_INTERVAL_S
 from ray.autoscaler.v2.instance_manager.reconciler import Reconciler
+from ray.autoscaler.v2.scheduler import ResourceDemandScheduler
+from ray.core.generated.instance_manager_pb2 import Instance as Status
 
-from tests.benchmarks.ray_scheduler import RayNode, schedule_v2, v2_request
+from tests.benchmarks.ray_scheduler import RayNode, v2_request
 from tidegate.events import Attempt, Instance
 from tidegate.providers.base import ProviderError
 
@@ -23,12 +27,15 @@ class Record:
 
     number: int
     instance_type: str
-    status: str = "queued"
+    status: int = Status.QUEUED
     instance: Instance | None = None
 
 
 class RayAutoscaler:
-    def __init__(self, world, upscaling_speed):
+    def __init__(self, world, upscaling_speed, pending_idle_s=None):
+        """`pending_idle_s` is RAY_AUTOSCALER_PENDING_NODE_IDLE_TIMEOUT_S, which is off by default."""
+        self.scheduler = ResourceDemandScheduler()
+        self.pending_idle_s = pending_idle_s
         self.world = world
         self.speed = upscaling_speed
         self.cluster = world.cloud.cluster
@@ -47,40 +54,49 @@ class RayAutoscaler:
         raylets = {node.instance: node for node in self.world.ray.gcs.usage}
         for name, record in list(self.records.items()):
             if record.instance and record.instance.id in raylets:
-                record.status = "running"
-            elif record.status == "running":
+                record.status = Status.RAY_RUNNING
+            elif record.status == Status.RAY_RUNNING:
                 await self.world.cloud.terminate([self.records.pop(name).instance])
-        self.scale(raylets)
-        by_status = [self.having(status) for status in ("queued", "requested", "running")]
+        await self.scale(raylets)
+        by_status = [self.having(status) for status in (Status.QUEUED, Status.REQUESTED, Status.RAY_RUNNING)]
         allowed = Reconciler._compute_to_launch(
             self, *by_status, self.speed, AUTOSCALER_MAX_CONCURRENT_LAUNCHES
         )
         for records in filter(None, allowed.values()):
             for record in records:
-                record.status = "requested"
+                record.status = Status.REQUESTED
             self.tasks.create_task(self.launch(records))
 
     def having(self, status):
         return [record for record in self.records.values() if record.status == status]
 
-    def scale(self, raylets):
+    async def scale(self, raylets):
         gcs, types = self.world.ray.gcs, self.cluster.node_types
         nodes = [self.node(name, record, raylets) for name, record in self.records.items()]
         expired = [each.idle_ms > types[each.node_type].idle_timeout_s * 1000 for each in nodes]
         tasks = list(gcs.pending.values())
         question = tasks, expired, [each[:3] for each in nodes]
-        if question == self.settled or not (tasks or any(expired)):
+        may_cancel = self.pending_idle_s is not None and any(each.free is None for each in nodes)
+        if not may_cancel and (question == self.settled or not (tasks or any(expired))):
             return  # The scheduler would do nothing, and take long over it.
-        plan = schedule_v2(v2_request(types, nodes, tasks, self.cluster.max_workers))
-        self.settled = None if plan.launch or plan.terminate else question
-        for name in plan.terminate:
-            self.world.ray.drain(raylets[self.records[name].instance.id].id, close=False)
-        for node_type in plan.launch.elements():
-            record = Record(next(self.numbers), node_type)
-            self.records[f"n{record.number}"] = record
+        request = v2_request(types, nodes, tasks, self.cluster.max_workers)
+        request.pending_idle_timeout_s = self.pending_idle_s
+        for each, record in zip(request.current_instances, self.records.values(), strict=True):
+            each.im_instance.status = record.status
+        with patch("time.monotonic", lambda: self.world.now):
+            reply = self.scheduler.schedule(request)
+        self.settled = None if reply.to_launch or reply.to_terminate else question
+        for name in (each.instance_id for each in reply.to_terminate):
+            if self.records[name].status == Status.RAY_RUNNING:
+                self.world.ray.drain(raylets[self.records[name].instance.id].id, close=False)
+            elif instance := self.records.pop(name).instance:
+                await self.world.cloud.terminate([instance])
+        for each in reply.to_launch:
+            for number in islice(self.numbers, each.count):
+                self.records[f"n{number}"] = Record(number, each.instance_type)
 
     def node(self, name, record, raylets):
-        if record.status != "running":
+        if record.status != Status.RAY_RUNNING:
             return RayNode(name, record.instance_type)
         gcs, node = self.world.ray.gcs, raylets[record.instance.id]
         used = gcs.usage[node].used
@@ -97,10 +113,14 @@ class RayAutoscaler:
         except ProviderError:
             instances = []
         for name, record, instance in zip(names, records, instances, strict=False):
-            record.status, record.instance = "allocated", instance
-            self.tasks.create_task(cloud.set_up(name, instance, self))
+            record.status, record.instance = Status.RAY_INSTALLING, instance
+            self.tasks.create_task(self.set_up(name, instance))
         for name in names[len(instances) :]:
             del self.records[name]
+
+    async def set_up(self, name, instance):
+        with suppress(ProviderError):  # It was cancelled.
+            await self.world.cloud.set_up(name, instance, self)
 
     def get_first_status_transition_time_ns(self, record, status):
         """What the throttle asks of an instance manager."""
