@@ -72,7 +72,7 @@ class Launcher:
                 id=f"{nodes[0].id}-{nodes[0].tries + 1}",
                 node_type=node_type,
                 nodes=tuple(node.id for node in nodes),
-                zone=self._zones(node_type)[0],
+                zone=self._zones(node_type, nodes)[0],
                 reuse=tuple(unclaimed(desk.view, tuple(reusable))[: len(nodes)]),
             )
             self._begun.add(attempt.id)
@@ -83,17 +83,20 @@ class Launcher:
         starts_ray = self._desk.provider().starts_ray
         await self._desk.projector.record(AttemptStarted(attempt=attempt, starts_ray=starts_ray))
 
-    def _zones(self, node_type: str) -> list[str]:
+    def _zones(self, node_type: str, nodes: Sequence[Node]) -> list[str]:
         """Best first, and last those that have lately run out."""
         try:
             zones = self._desk.provider().zones(node_type)
         except KeyError:  # The file has just lost the type. The launch will say so.
             zones = ()
-        return sorted(zones or [""], key=lambda zone: self._is_cold(node_type, zone))
+        cold = self._cold_zones(node_type, nodes)
+        return sorted(zones or [""], key=lambda zone: zone in cold)
 
-    def _is_cold(self, node_type: str, zone: str) -> bool:
+    def _cold_zones(self, node_type: str, nodes: Sequence[Node]) -> set[str]:
+        """A zone stays cold for the nodes that it refused, so that slow refusals do not go round for ever."""
         view = self._desk.view
-        return view.type_state(node_type).cold_zones.get(zone, 0) > view.now_ms
+        since_ms = min((node.origin.at_ms for node in nodes if node.origin), default=view.now_ms)
+        return {zone for zone, due_ms in view.type_state(node_type).cold_zones.items() if due_ms > since_ms}
 
     async def _resolve(self, attempt_id: str) -> None:
         view = self._desk.view
@@ -120,8 +123,9 @@ class Launcher:
             if not instances:
                 raise ProviderError("no_capacity", "NoInstances", "The cloud made none of the instances.")
         except ProviderError as error:
-            others = [zone for zone in self._zones(attempt.node_type) if zone != attempt.zone]
-            elsewhere = any(not self._is_cold(attempt.node_type, zone) for zone in others)
+            nodes = nodes_in(desk.view, attempt.nodes)
+            tried = {attempt.zone, *self._cold_zones(attempt.node_type, nodes)}
+            elsewhere = not tried.issuperset(self._zones(attempt.node_type, nodes))
             await desk.projector.record(
                 AttemptFailed(
                     attempt=attempt.id,

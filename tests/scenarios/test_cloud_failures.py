@@ -202,3 +202,11 @@ async def test_an_interrupted_node_with_a_driver_is_not_closed_since_its_raylet_
     world.cloud.preempt(world.cloud.live[0], notice_s=120)
     await world.sleep(119)
     assert driver.running and not world.events(DrainRequested)
+
+
+@scenario(TWO_TYPES, seeds=1, zones=tuple("abcdef"), call_s=60)
+async def test_zones_that_refuse_slowly_are_each_tried_once_before_the_next_type(world):
+    world.cloud.stock = {("spot", zone): 0 for zone in "abcdef"}
+    world.ray.submit({"CPU": 4})
+    await world.until(lambda: launched(world), within_s=590)
+    assert tried(world) == [*(("spot", zone) for zone in "abcdef"), ("dear", "a")]
