@@ -106,7 +106,8 @@ def leave(view: View, raylet_id: str, *, head_replaced: bool = False) -> None:
         return
     set_used(view, node, {})
     node.raylet, node.usage, node.idle_since_ms = None, None, None
-    node.started_ms = view.event_ms - START_GRACE_MS
+    asked_to = node.phase in (Phase.DRAINING, Phase.CLOSED) and not node.closing
+    node.started_ms = None if asked_to else view.event_ms - START_GRACE_MS  # Else it may have been restarted.
     if head_replaced and node.phase in (Phase.RUNNING, Phase.DRAINING):
         rejoin(view, node)
     elif node.phase in (Phase.SPENT, Phase.STOPPING):

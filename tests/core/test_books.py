@@ -5,8 +5,11 @@ from tests.scenarios.stage import cluster, kind
 from tidegate.daemon.core.decide import decide
 from tidegate.events import (
     Bundles,
+    DrainAccepted,
     Failure,
     Gang,
+    Instance,
+    InstanceFound,
     InstanceLost,
     LaunchRequested,
     LoadReported,
@@ -94,3 +97,16 @@ def test_usage_on_nodes_that_a_selector_rules_out_puts_nothing_in_doubt():
         bench.wait_until(second * 1000)
         use(bench, "head", 8 if second % 2 else 1)
     assert launched(bench) == 1
+
+
+def test_a_raylet_that_joined_by_other_means_keeps_no_machine_that_we_drained():
+    bench = Bench(CONFIG)
+    join(bench, "by-hand", 4, address="10.0.0.9")
+    ours = Raylet(id="r", address="10.0.0.7", total={"CPU": 4})
+    bench.report(joined=(ours,), usage=(Usage(raylet="r", idle_ms=600_000),))
+    bench.apply(InstanceFound(instance=Instance(id="i-7", node_type="four", address="10.0.0.7")))
+    [drain] = bench.tick()
+    bench.apply(DrainAccepted(node=drain.node, raylet="r"))
+    bench.report(left=("r",))
+    bench.wait_until(60_000)
+    assert [each.nodes for each in bench.commands(TerminationRequested)] == [("i-7",)]
