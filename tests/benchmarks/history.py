@@ -150,7 +150,7 @@ def commands(*names):
                 "timeline LOG": ("timeline", file, "-o", Path(folder, "page.html")),
             }
             print(f"{name}: {len(events):,} events")
-            for label, arguments in [*timings.items()][: 2 if name == "ten days" else None]:
+            for label, arguments in [*timings.items()][: 2 if "day" in name else None]:
                 print(
                     "  {:20} {:6.2f} s, {:6.2f} s of CPU, {:4.0f} MB".format(label, *command(*arguments)),
                     flush=True,
