@@ -93,7 +93,7 @@ def test_small_nodes_for_one_kind_of_work_leave_enough_for_the_next():
     assert bought(result) == {"four": 1, "cpu": 1}
 
 
-def test_many_shapes_are_packed_within_four_percent_of_their_volume():
+def test_many_shapes_are_packed_within_three_percent_of_their_volume():
     rng = random.Random(1)
     tasks = [
         some(rng.randint(1, 4), CPU=rng.randint(1, 8), memory=rng.randint(1, 32) * GIB) for _ in range(200)
@@ -107,7 +107,7 @@ def test_many_shapes_are_packed_within_four_percent_of_their_volume():
         result = planned([offer("t", **size)], tasks=wanted, machines=room)
         needed = max(sum(each.resources[name] * each.count for each in wanted) / size[name] for name in size)
         there = min(sum(each.size[name] / UNIT for each in room) / size[name] for name in size)
-        assert bought(result)["t"] + there <= needed * 1.04 + 1
+        assert bought(result)["t"] + there <= needed * 1.03 + 1
 
 
 def test_simple_plans_load_no_solver():

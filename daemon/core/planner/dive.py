@@ -14,7 +14,7 @@ from tidegate.daemon.core.planner.sieve import Sieve
 
 LEAST_ROUNDS: Final = 3
 MOST_ROUNDS: Final = 24
-BUNDLES_PER_ROUND: Final = 400
+BUNDLES_PER_ROUND: Final = 200
 """Rounds of looking for better loads before the first commitment: a larger plan is worth more."""
 PATIENCE: Final = 3
 """The rounds end early once so many have together saved less than LEAST_GAIN of the cheapest node."""
