@@ -48,6 +48,7 @@ class Keeper:
         self._view = view
         self._cluster = cluster
         self._reserved_on = reserved_on
+        self._needed_ms: dict[tuple[str, int], int | None] = {}
         self._serving = {name: state.serving for name, state in view.types.items()}
         self._total = sum(self._serving.values())
         self._over_limit = self._total > cluster.max_workers or any(
@@ -157,8 +158,10 @@ class Keeper:
         timeout_s = self._cluster.node_types[node.node_type].idle_timeout_s
         if timeout_s is None:
             return None
-        timeout_ms, state = round(timeout_s * 1000), self._view.types[node.node_type]
-        spare_ms = warmth.last_needed_ms(state, self._serving[node.node_type])
+        timeout_ms, size = round(timeout_s * 1000), (node.node_type, self._serving[node.node_type])
+        if size not in self._needed_ms:
+            self._needed_ms[size] = warmth.last_needed_ms(self._view.types[node.node_type], size[1])
+        spare_ms = self._needed_ms[size]
         if spare_ms is None or node.group or node.spared:
             return idle_since_ms + timeout_ms
         return min(idle_since_ms + timeout_ms, max(spare_ms + timeout_ms, idle_since_ms + REFRESH_MS))

@@ -11,13 +11,16 @@ from tidegate.daemon.simulation.cloud import ModelCloud
 from tidegate.daemon.simulation.faults import Dice
 from tidegate.daemon.simulation.log import Loan, MemoryLog
 from tidegate.daemon.simulation.ray import Answer, ModelRay
-from tidegate.events import Attempt, Event, Fenced, Instance, Order, Raylet
+from tidegate.events import Attempt, Event, Fenced, Instance, Moment, Order, Raylet
 from tidegate.events.private import PrivateFiles
 from tidegate.providers.base import Progress, Provider, ProviderError
 
 SLOW_LOG_S: Final = 8
 HANG_S: Final = 900
 DRAIN_TIMEOUT_S: Final = 10
+LARGE_CLUSTER: Final = 600
+TURN_S_PER_NODE: Final = 0.0003
+"""Reading a large cluster and deciding take time, so that what happens meanwhile shares the next turn."""
 
 T = TypeVar("T")
 
@@ -43,6 +46,8 @@ class Process(Provider):
             raise asyncio.CancelledError
 
     async def append(self, event: Event) -> int:
+        if isinstance(event, Moment) and (nodes := len(self._ray.nodes)) > LARGE_CLUSTER:
+            await asyncio.sleep(min(1, nodes * TURN_S_PER_NODE))
         await self._log_hop()
         seq = await self._log.append(event)
         await self._log_hop()

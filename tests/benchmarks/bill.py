@@ -185,7 +185,8 @@ def main():
     cases = {case.name: case for case in workloads.reference()} | drawn
     pairs = [Run(name, each) for each in CLUSTERS for name, case in cases.items() if each in case.clusters]
     runs = [run._replace(speed=speed) for run in pairs for speed in SPEEDS]
-    runs += [run._replace(stockout=True) for run in pairs if run.case not in drawn]
+    # Ray's scheduler takes too long over the thousands of tasks that `short` would leave waiting.
+    runs += [run._replace(stockout=True) for run in pairs if run.case not in (*drawn, "short")]
     runs = [run._replace(ray=True) for run in runs] + runs
     runs += [run._replace(ray=True, ray_cancels=True) for run in pairs]
     runs += [run._replace(levers=count) for run in pairs for count in range(len(LEVERS))]
