@@ -61,7 +61,7 @@ def _measure(view: View, gauge: Gauge, pending: int) -> None:
     if gauge.fall:
         gauge.fall.ended = min(gauge.fall.ended, ended)
         gauge.fall.real |= ended >= gauge.fall.ended + max(LEAST_TASKS, gauge.own // 8)
-    elif ended > gauge.own:  # Ray counts no more tasks twice than have landed.
+    elif ended >= max(gauge.own + 1, LEAST_TASKS):  # Ray counts no more tasks twice than have landed.
         if pending:
             gauge.fall = Fall(view.now_ms, gauge.run_ms, ended, real=False)
         elif (stopped := gauge.most_own - gauge.own) > gauge.own:

@@ -206,3 +206,12 @@ async def test_f09_nodes_that_a_finished_burst_no_longer_needs_are_cancelled(wor
     await world.until(lambda: burst.finished == 40, within_s=60)
     await world.until(lambda: live(world) == 10, within_s=10 + 2 * SETTLE_S)
     assert not any(machine.told_to_start for machine in world.cloud.machines[10:])
+
+
+@scenario(cluster(four=FOUR), miscount_s=2)
+async def test_a_few_long_tasks_after_many_short_ones_of_their_shape_get_their_nodes(world):
+    await idle_nodes(world, {"CPU": 4}, 4)
+    short = world.ray.submit({"CPU": 4}, count=200, duration_s=0.5)
+    await world.until(lambda: short.finished == 200, within_s=300)
+    await world.sleep(20)
+    await run(world, {"CPU": 4}, live(world) + 3, within_s=150)
