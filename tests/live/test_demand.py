@@ -4,7 +4,7 @@ import pytest
 
 from tests.live.scaled import scaled
 from tests.support.ray_cluster import RayCluster, wait_for
-from tidegate.events import DrainRequested
+from tidegate.events import DrainRequested, SetupFinished
 
 pytestmark = pytest.mark.live
 
@@ -45,6 +45,7 @@ def test_a_strict_spread_group_that_loses_a_node_gets_one_back(tmp_path):
         driver.run(
             'group = ray.util.placement_group([{"CPU": 1}] * 3, "STRICT_SPREAD"); ray.get(group.ready())'
         )
+        wait_for(lambda: len(cluster.daemon.events(SetupFinished)) == 3, interval_s=0.25)
         cluster.ray.nodes()[0].stop()
         wait_for(lambda: len(cluster.ray.nodes(dead=True)) == 4)
         wait_for(lambda: driver.eval("ray.util.placement_group_table(group)['state']") == "CREATED")
