@@ -22,21 +22,21 @@ class Event(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False, tag
         return str(self.__struct_config__.tag)
 
 
-class Fenced(Event, kw_only=True):
+class Fenced(Event, frozen=True, kw_only=True):
     """Stored on the cluster's one fenced subject, so that two deciders cannot both win."""
 
     epoch: str
     """Names one daemon's time in charge. Random, so ids made from it never repeat."""
 
 
-class Command(Fenced, kw_only=True):
+class Command(Fenced, frozen=True, kw_only=True):
     """Something that the decider decided."""
 
     decided_at: int
     """The position of the last event that the decider had seen."""
 
 
-class Moment(Event, kw_only=True):
+class Moment(Event, frozen=True, kw_only=True):
     """A point at which the daemon in charge decides. Those of a deposed daemon do not apply."""
 
     epoch: str

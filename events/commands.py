@@ -23,7 +23,7 @@ Removal = Literal[
 ]
 
 
-class LaunchRequested(Command, kw_only=True, tag="launch_requested"):
+class LaunchRequested(Command, frozen=True, kw_only=True, tag="launch_requested"):
     """Buy these nodes. Each of them holds all of `reserved`."""
 
     node_type: str
@@ -35,13 +35,13 @@ class LaunchRequested(Command, kw_only=True, tag="launch_requested"):
     rivals: tuple[Rival, ...] = ()
 
 
-class SetupRequested(Command, kw_only=True, tag="setup_requested"):
+class SetupRequested(Command, frozen=True, kw_only=True, tag="setup_requested"):
     """Prepare this node's machine and start Ray on it."""
 
     node: str
 
 
-class DrainRequested(Command, kw_only=True, tag="drain_requested"):
+class DrainRequested(Command, frozen=True, kw_only=True, tag="drain_requested"):
     """Ask Ray to give up this node."""
 
     node: str
@@ -52,20 +52,20 @@ class DrainRequested(Command, kw_only=True, tag="drain_requested"):
     """When closing: how long the machine will last, or 0 for as long as its work needs."""
 
 
-class TerminationRequested(Command, kw_only=True, tag="termination_requested"):
+class TerminationRequested(Command, frozen=True, kw_only=True, tag="termination_requested"):
     """Give these nodes' machines back. `unneeded` is void for a node that was told to start Ray."""
 
     nodes: tuple[str, ...]
     reason: Removal
 
 
-class RoomReserved(Command, kw_only=True, tag="room_reserved"):
+class RoomReserved(Command, frozen=True, kw_only=True, tag="room_reserved"):
     """Pending bundles were assigned to free room on nodes that exist or are starting."""
 
     reserved: dict[str, tuple[Bundles, ...]]
 
 
-class DemandWaiting(Command, kw_only=True, tag="demand_waiting"):
+class DemandWaiting(Command, frozen=True, kw_only=True, tag="demand_waiting"):
     """All the demand that has no node, and why. It replaces the list before it."""
 
     waiting: tuple[Waiting, ...] = ()

@@ -19,7 +19,7 @@ class Value(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """Immutable, and encoded without the fields that have their default."""
 
 
-class NodeType(Value, kw_only=True):
+class NodeType(Value, frozen=True, kw_only=True):
     """A kind of worker that may be bought."""
 
     resources: Resources
@@ -38,7 +38,7 @@ class NodeType(Value, kw_only=True):
     """Keyed digest of how a node is made. Nodes made under another one are outdated."""
 
 
-class Cluster(Value, kw_only=True):
+class Cluster(Value, frozen=True, kw_only=True):
     """All of the cluster file that decisions depend on, and none of its secrets."""
 
     name: str
@@ -56,7 +56,7 @@ class Cluster(Value, kw_only=True):
     """Names the key of the types' digests, which compare only under the same key."""
 
 
-class Bundles(Value, kw_only=True):
+class Bundles(Value, frozen=True, kw_only=True):
     """So many requests of one shape."""
 
     resources: Resources
@@ -73,7 +73,7 @@ STAND_IN = "stand-in-"
 Strategy = Literal["PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD"]
 
 
-class Gang(Value, kw_only=True):
+class Gang(Value, frozen=True, kw_only=True):
     """A pending placement group, with only the bundles that are not placed."""
 
     id: str
@@ -81,7 +81,7 @@ class Gang(Value, kw_only=True):
     bundles: tuple[Bundles, ...]
 
 
-class Raylet(Value, kw_only=True):
+class Raylet(Value, frozen=True, kw_only=True):
     """A live Ray node, as it joined."""
 
     id: str
@@ -96,7 +96,7 @@ class Raylet(Value, kw_only=True):
     labels: Labels = {}
 
 
-class Usage(Value, kw_only=True):
+class Usage(Value, frozen=True, kw_only=True):
     """What a raylet is doing."""
 
     raylet: str
@@ -126,7 +126,7 @@ FailureKind = Literal[
 ]
 
 
-class Failure(Value, kw_only=True):
+class Failure(Value, frozen=True, kw_only=True):
     """An outside error, without its text. `unknown` means that the call may have taken effect."""
 
     kind: FailureKind
@@ -135,7 +135,7 @@ class Failure(Value, kw_only=True):
     """Where the text is: a key of `tidegate.events.private.PrivateFiles`."""
 
 
-class Instance(Value, kw_only=True):
+class Instance(Value, frozen=True, kw_only=True):
     """One worker machine, as its provider sees it."""
 
     id: str
@@ -156,7 +156,7 @@ class Instance(Value, kw_only=True):
     """Why it ended, or why it will not start."""
 
 
-class Attempt(Value, kw_only=True):
+class Attempt(Value, frozen=True, kw_only=True):
     """One request to the cloud. Its id is the idempotency token, and a tag on what it makes."""
 
     id: str
@@ -171,7 +171,7 @@ class Attempt(Value, kw_only=True):
 StepKind = Literal["connect", "files", "initialization", "docker", "setup", "start"]
 
 
-class Step(Value, kw_only=True):
+class Step(Value, frozen=True, kw_only=True):
     """One part of a node's set-up. Its command and output stay in the node's private file."""
 
     kind: StepKind
@@ -196,7 +196,7 @@ RivalReason = Literal[
 ]
 
 
-class Rival(Value, kw_only=True):
+class Rival(Value, frozen=True, kw_only=True):
     """A node type that lost to the one that was bought."""
 
     node_type: str
@@ -222,7 +222,7 @@ DEFERRALS: frozenset[WaitReason] = frozenset({"pacing", "queue_draining"})
 """These leave demand open. Every other reason blocks it."""
 
 
-class Waiting(Value, kw_only=True):
+class Waiting(Value, frozen=True, kw_only=True):
     """Demand that no node was found or bought for, and why."""
 
     bundles: Bundles
