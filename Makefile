@@ -8,8 +8,11 @@ demo: .venv/installed
 	deploy/need nats-server
 	$(BIN)/tidegate demo
 
+# Raylets abort on a busy machine, so the tests that start Ray run alone.
+test: export PATH := $(CURDIR)/$(BIN):$(PATH)
 test: test-tools
-	PATH="$(CURDIR)/$(BIN):$$PATH" pytest
+	$(BIN)/pytest -q -m "not live" -n auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest -q -m live
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
