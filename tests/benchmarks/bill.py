@@ -2,7 +2,7 @@
 
     python -m tests.benchmarks.bill [--seeds N ...] [--plot docs/cost.png] [--keep DIR]
 
-It takes about 20 minutes of CPU. With `--keep`, finished runs are stored there and not repeated.
+It takes about half an hour of CPU. With `--keep`, finished runs are stored there and not repeated.
 """
 
 import argparse
