@@ -25,10 +25,6 @@ def count_pending(view: View, shape: Shape, count: int) -> None:
             return
         queue = view.queues[shape.key] = Queue(shape, moved_ms=view.now_ms)
         _credit(view, [queue], [rise for at_ms, rise in view.rises if at_ms > view.now_ms - REFRESH_MS])
-    if queue.landed and queue.pending == queue.known > 0:
-        agreed_ms = max(queue.moved_ms, queue.landed[-1][0] - SETTLE_MS)
-        if view.now_ms - agreed_ms >= DIP_MS:  # The count has caught up with all that landed.
-            queue.landed.clear()
     if count < queue.pending:
         queue.moved_ms = view.now_ms
         queue.stalled.clear()

@@ -49,13 +49,25 @@ def test_a_count_that_outlasts_the_settling_time_is_new_demand():
     assert (states(bench), launched(bench)) == ({"reserved": 12}, 4)
 
 
-def test_a_rise_after_the_count_has_caught_up_is_bought_at_once():
+def test_a_count_that_has_caught_up_can_still_err_when_the_workers_start():
     bench = Bench(CONFIG)
     pend(bench, 12)
     land(bench)
     pend(bench, 8)
-    bench.wait_until(2_000)
+    bench.wait_until(3_500)
+    pend(bench, 10)
+    assert states(bench) == {"reserved": 8, "landing": 2}
+    bench.wait_until(3_700)
+    pend(bench, 8)
+    bench.wait_until(60_000)
+    assert launched(bench) == 3
+
+
+def test_a_rise_beyond_all_that_landed_is_bought_at_once():
+    bench = Bench(CONFIG)
     pend(bench, 12)
+    land(bench)
+    pend(bench, 16)
     assert launched(bench) == 4
 
 
