@@ -48,7 +48,7 @@ class Scaled:
     def wait_until_empty(self):
         wait_for(lambda: not self.workers(), interval_s=0.25)
         assert not self.ray.nodes()
-        assert len(self.ray.raylets()) == 1
+        wait_for(lambda: len(self.ray.raylets()) == 1)  # A raylet leaves Ray a moment before it exits.
 
     def tidegate(self, *arguments):
         command = [TIDEGATE, *arguments, "--state-dir", self.daemon.state_dir]

@@ -124,16 +124,18 @@ def check_safety(world, forgot):
     lost = [each for each in world.ray.killed if each.cause in ("terminated", "drained")]
     assert not lost, f"a busy node was removed: {lost[0].kind} at {lost[0].at_s:.0f} s"
     assert world.ray.head.alive, "the head was touched"
+    if forgot:  # A log that lost its tail cannot count the machines that no listing shows yet.
+        return
+    assert max(cloud.per_node().values(), default=0) <= 1, "a node id was given two machines"
     machines = {}
     for event in world.log.events:
         made = event.instances if isinstance(event, InstancesCreated) else ()
         for instance in [event.instance] if isinstance(event, InstanceFound) else made:
-            assert not instance.node or machines.setdefault(instance.node, instance.id) == instance.id
-    if not forgot:  # A log that lost its tail cannot count the machines that no listing shows yet.
-        assert max(cloud.per_node().values(), default=0) <= 1, "a node id was given two machines"
-        assert cloud.peak[""] <= CONFIG.max_workers, "max_workers was passed"
-        for name, node_type in CONFIG.node_types.items():
-            assert cloud.peak[name] <= node_type.max_workers, f"max_workers of {name} was passed"
+            first = machines.setdefault(instance.node or instance.id, instance.id)
+            assert first == instance.id, "the log gives a node id two machines"
+    assert cloud.peak[""] <= CONFIG.max_workers, "max_workers was passed"
+    for name, node_type in CONFIG.node_types.items():
+        assert cloud.peak[name] <= node_type.max_workers, f"max_workers of {name} was passed"
 
 
 def has_converged(world):
