@@ -52,10 +52,9 @@ def main(
             "it needs an outside NATS: add --nats URL", param_hint="--standby" if standby else "--replicas"
         )
 
-    from tidegate.daemon.runtime.metrics import DEFAULT_ADDRESS
-
     from tidegate.daemon.runtime.daemon import Settings, run_daemon
     from tidegate.daemon.runtime.keeper import Retention
+    from tidegate.daemon.runtime.metrics import DEFAULT_ADDRESS
     from tidegate.daemon.runtime.service import serve
 
     metrics = metrics or ("off" if shadow else DEFAULT_ADDRESS)

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Callable
 
 from tidegate.daemon.core.evolve import evolve
-
 from tidegate.daemon.core.view import View
 from tidegate.events import Event
 from tidegate.events.log import Log
