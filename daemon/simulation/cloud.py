@@ -38,6 +38,7 @@ class CloudTraits:
     """Its instances say which node they were made for."""
     call_s: float = 1
     listing_s: float = Provider.listing_interval_s
+    visible_within_s: float = Provider.visible_within_s
     visible_after_s: float = 0
     """How long a new machine is missing from listings."""
     prices: Mapping[str, float] = field(default_factory=dict)

@@ -31,6 +31,7 @@ class Process(Provider):
     def __init__(self, dice: Dice, log: MemoryLog, cloud: ModelCloud, ray: ModelRay) -> None:
         self.starts_ray = cloud.starts_ray
         self.listing_interval_s = cloud.listing_interval_s
+        self.visible_within_s = cloud.traits.visible_within_s
         self.killed = asyncio.Event()
         self.restarts = True
         self.follow = log.follow

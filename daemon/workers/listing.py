@@ -137,7 +137,7 @@ def _news_of(
     if seen is not None and seen.attempt not in (known.attempt, "") and seen.state not in LIVE:
         seen = None  # The record of an earlier life, before we restarted it.
     if seen is None:
-        if node.raylet is None and lasted(f"absent {known.id}"):
+        if node.raylet is None and lasted(f"absent {known.id}") and node.phase is not Phase.STOPPING:
             yield InstanceLost(node=node.id)
     elif seen.state == "gone":
         if node.phase is not Phase.STOPPING:

@@ -4,7 +4,14 @@ from itertools import pairwise
 
 from tests.scenarios.stage import cluster, idle_nodes, kind, launched, live, run, scenario
 from tidegate.daemon.core import failures
-from tidegate.events import AttemptStarted, DrainRequested, InstancesCreated, ListingFailed
+from tidegate.events import (
+    AttemptStarted,
+    DrainRequested,
+    InstanceLost,
+    InstancesCreated,
+    ListingFailed,
+    NodesTerminated,
+)
 from tidegate.providers.base import ProviderError
 
 FOUR = kind({"CPU": 4}, idle_timeout_s=120)
@@ -210,3 +217,17 @@ async def test_zones_that_refuse_slowly_are_each_tried_once_before_the_next_type
     world.ray.submit({"CPU": 4})
     await world.until(lambda: launched(world), within_s=590)
     assert tried(world) == [*(("spot", zone) for zone in "abcdef"), ("dear", "a")]
+
+
+@scenario(ONE_TYPE, visible_within_s=0)
+async def test_a_machine_that_leaves_the_listing_while_we_terminate_it_is_not_called_lost(world):
+    await idle_nodes(world, {"CPU": 4}, 1)
+    terminate = world.cloud.terminate
+
+    async def slow_to_answer(instances):
+        await terminate(instances)
+        await world.sleep(170)  # The cloud lists an ended machine for two minutes.
+
+    world.cloud.terminate = slow_to_answer
+    await world.sleep(400)
+    assert [len(world.events(each)) for each in (InstanceLost, NodesTerminated)] == [0, 1]
