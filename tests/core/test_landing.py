@@ -123,3 +123,26 @@ def test_room_that_ray_declines_buys_one_node_and_an_empty_node_that_it_declines
     bench.report(left=("new",))
     bench.wait_until(3_600_000)
     assert (states(bench), launched(bench)) == ({"blocked": 1}, 1)
+
+
+def test_a_queue_that_vanishes_and_returns_with_tasks_that_have_landed_buys_nothing():
+    bench = Bench(CONFIG)
+    pend(bench, 4)
+    pend(bench, 0)
+    land(bench)
+    bench.wait_until(9_000)
+    pend(bench, 4)
+    assert (states(bench), launched(bench)) == ({"landing": 4}, 1)
+
+
+def test_no_node_is_cancelled_while_a_whole_queue_is_missing():
+    bench = Bench(CONFIG)
+    pend(bench, 12)
+    own = Raylet(id="own", total={"CPU": 4})
+    bench.report(joined=(own,), usage=(Usage(raylet="own", used={"CPU": 4}),))  # Frees the third node.
+    bench.wait_until(8_000)
+    pend(bench, 0)
+    bench.wait_until(15_000)
+    pend(bench, 12)
+    bench.wait_until(60_000)
+    assert (states(bench), launched(bench)) == ({"reserved": 12}, 3)
