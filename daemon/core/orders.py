@@ -12,6 +12,7 @@ from tidegate.daemon.core.lifecycle import admit, forget, move, review, set_dead
 from tidegate.daemon.core.reservations import reserve
 from tidegate.daemon.core.shapes import shape_of
 from tidegate.daemon.core.timing import (
+    ATTEMPT_MS,
     DRAIN_MS,
     DRAIN_RETRY_MS,
     PACE_MS,
@@ -167,6 +168,8 @@ def pass_deadlines(view: View) -> None:
 
 def _give_up_on_late_nodes(view: View) -> None:
     for node in [view.nodes[node_id] for node_id in view.starting]:
+        if node.phase is Phase.CREATING and node.deadline_ms <= view.now_ms:
+            node.deadline_ms = node.phase_ms + ATTEMPT_MS  # Its machine may yet come, and count as one.
         if node.deadline_ms > view.now_ms:
             continue
         if node.failure:

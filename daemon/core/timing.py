@@ -31,5 +31,7 @@ TERMINATE_MS: Final = 600_000
 """A termination that has no outcome after this long is asked for again."""
 CALL_MS: Final = 180_000
 """The deadline of one call to the cloud."""
+ATTEMPT_MS: Final = 600_000
+"""An attempt without an outcome is waited for this long, even past its nodes' deadline."""
 COOL_DOWN_MS: Final = 120_000
 """How long a zone or a type without capacity is passed over."""

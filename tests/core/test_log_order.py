@@ -139,3 +139,13 @@ def test_a_refusal_to_one_of_two_workers_waits_for_the_others_request():
     lucky.apply(InstancesCreated(attempt="e-1-1", instances=(Instance(id="i-9", node_type="four"),)))
     unlucky.wait_until(180_000)
     assert [each.view.nodes["e-1"].phase for each in (lucky, unlucky)] == [Phase.BOOTING, Phase.REQUESTED]
+
+
+def test_a_node_is_not_given_up_while_the_cloud_is_being_asked_for_it():
+    bench = one_booting(creates=False)
+    bench.wait_until(599_000)
+    bench.apply(AttemptStarted(attempt=Attempt(id="e-1-1", node_type="four", nodes=("e-1",))))
+    bench.wait_until(700_000)
+    assert list(bench.view.nodes) == ["e-1"]
+    bench.wait_until(1_200_000)
+    assert bench.view.gone["e-1"].removal == "join_timeout"
