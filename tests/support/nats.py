@@ -7,6 +7,8 @@ import signal
 import socket
 import subprocess
 import time
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
@@ -87,7 +89,7 @@ class NatsCluster:
         authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(folder / "server.pem")
         self.env = {"TIDEGATE_NATS_CA": str(folder / "ca.pem")}
         peers = [f"127.0.0.1:{free_port()}" for _ in range(3)]
-        self.servers = {}
+        self.servers, self._monitors = {}, {}
         for name, peer in zip(("nats-1", "nats-2", "nats-3"), peers, strict=True):
             server = self.servers[name] = NatsServer(folder, (2, 10), conf=folder / f"{name}.conf")
             values = {
@@ -103,15 +105,38 @@ class NatsCluster:
             text = CLUSTER_CONF.read_text()
             for key, value in values.items():
                 text = re.sub(rf"(?m)^(# )?{key}: .*", f"{key}: {json.dumps(value)}", text)
-            (folder / f"{name}.conf").write_text(text)
+            self._monitors[name] = f"127.0.0.1:{free_port()}"
+            (folder / f"{name}.conf").write_text(f'{text}http: "{self._monitors[name]}"\n')
 
     def url(self, role):
         return ",".join(f"tls://{role}:{role}-secret@127.0.0.1:{each.port}" for each in self.servers.values())
 
     def __enter__(self):
-        for server in self.servers.values():
-            server.start()
-        return self
+        """In a few of 100 first starts, 2.10 leaves a server out of JetStream until that is restarted."""
+        missing = set(self.servers)
+        for _ in range(5):
+            for name in sorted(missing):
+                self.servers[name].start()
+            deadline = time.monotonic() + 10
+            while (missing := self._missing()) and time.monotonic() < deadline:
+                time.sleep(0.05)
+            if not missing:
+                return self
+            for name in missing:
+                self.servers[name].kill()
+        self.__exit__()
+        raise RuntimeError(f"{missing} did not join the cluster")
+
+    def _missing(self):
+        """The servers that JetStream's leader does not know as up to date."""
+        for name, address in self._monitors.items():
+            with closing(HTTPConnection(address, timeout=30)) as monitor:
+                monitor.request("GET", "/jsz")
+                meta = json.load(monitor.getresponse()).get("meta_cluster", {})
+            if meta.get("leader") == name:
+                followers = {each["name"] for each in meta.get("replicas", ()) if each["current"]}
+                return set(self.servers) - {name} - followers
+        return set(self.servers)
 
     def __exit__(self, *_):
         for server in self.servers.values():
