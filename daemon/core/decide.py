@@ -28,7 +28,7 @@ def decide(view: View) -> Decision:
     if view.starting:
         for due_ms in [view.join_due_ms, *(state.until_ms for state in view.attempts.values())]:
             draft.is_due(due_ms)
-    if view.watched or view.starting:
+    if view.watched or view.starting or any(state.resting for state in view.types.values()):
         _tend_nodes(draft)
     for due_ms in demand.next_change_ms(view):
         draft.is_due(due_ms)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from functools import cached_property
+from heapq import merge
 from typing import Literal, NamedTuple
 
 from tidegate.daemon.core import demand, raylets, warmth
@@ -39,6 +40,8 @@ class Kept(NamedTuple):
 
 Verdict = Kept | Removal
 CANCELLABLE = (Phase.REQUESTED, Phase.BOOTING)
+SHARED = ("idle_timeout", "no_idle_timeout", "min_workers")
+"""Reasons that also keep every node of the same type that has not been idle for as long."""
 
 
 class Keeper:
@@ -57,20 +60,15 @@ class Keeper:
             if name in cluster.node_types
         )
 
-    def verdicts(self) -> Iterator[tuple[list[Node], Verdict]]:
-        """For each node in service that might go, or group of them."""
-        open_cases = []
-        for node in self._candidates:
-            if (
-                not self._over_limit
-                and not node.group
-                and (kept := self._own_reason(node, self._unwanted(node)))
-            ):
-                yield [node], kept
-            else:
-                open_cases.append(node)
+    def verdicts(self, *, every: bool = False) -> Iterator[tuple[list[Node], Verdict]]:
+        """For each node in service that might go, or group of them, the first to go first.
+
+        Unless `every` is asked for, a type's resting nodes end with one whose reason holds for the rest too.
+        """
         seen: set[str] = set()
-        for node in sorted(open_cases, key=self._rank):
+        settled: set[str] = set()
+        resting = (self._resting(name, settled) for name, state in self._view.types.items() if state.resting)
+        for node in merge(self._watched, *resting, key=self._rank):
             if node.id not in seen:
                 group = self._groups[node.group] if node.group else [node]
                 seen.update(each.id for each in group)
@@ -79,13 +77,22 @@ class Keeper:
                 if not isinstance(verdict, Kept):
                     self._serving[node.node_type] -= len(members)
                     self._total -= len(members)
+                elif verdict.reason in SHARED and node.resting_ms is not None and not (every or node.spared):
+                    settled.add(node.node_type)
                 yield members, verdict
 
+    def _resting(self, node_type: str, settled: Collection[str] = ()) -> Iterator[Node]:
+        for _, node_id in self._view.types[node_type].resting:
+            if node_type in settled:
+                return
+            yield self._view.nodes[node_id]
+
     @cached_property
-    def _candidates(self) -> list[Node]:
+    def _watched(self) -> list[Node]:
         view = self._view
         node_ids = view.watched | view.starting if self._over_limit else view.watched
-        return [node for node_id in reversed(node_ids) if (node := view.nodes[node_id]).phase in SERVING]
+        nodes = [node for node_id in reversed(node_ids) if (node := view.nodes[node_id]).phase in SERVING]
+        return sorted(nodes, key=self._rank)
 
     def _rank(self, node: Node) -> tuple[int, ...]:
         """First to go first: the least advanced, the outdated, the dearest, the longest idle."""
@@ -173,10 +180,11 @@ class Keeper:
     @cached_property
     def _floor(self) -> set[str]:
         """The floor rests on nodes that stay anyway before it holds any other."""
-        might_go = {node.id for node in self._candidates}
         view = self._view
-        stay = [node for node in view.nodes.values() if node.id not in might_go]
-        order = stay + sorted(self._candidates, key=self._rank)[::-1]
+        might_go = {
+            node.id: node for node in merge(self._watched, *map(self._resting, view.types), key=self._rank)
+        }
+        order = [node for node in view.nodes.values() if node.id not in might_go] + [*might_go.values()][::-1]
         return floor_holders(view.requested, [machine(node) for node in order if takes_work(node)])
 
 

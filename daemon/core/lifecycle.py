@@ -1,5 +1,6 @@
 """A node's way through its phases, and the indexes that follow from it."""
 
+from bisect import bisect_left, insort
 from typing import Final
 
 from msgspec.structs import replace
@@ -70,13 +71,17 @@ def move(view: View, node: Node, phase: Phase) -> None:
 
 
 def review(view: View, node: Node) -> None:
-    """Bring the watch list and the bill up to date with the node."""
+    """Bring the indexes and the bill up to date with the node."""
     if not node.managed:
         return
-    if _needs_watching(view, node):
+    watched = _needs_watching(view, node)
+    if watched:
         view.watched[node.id] = None
     else:
         view.watched.pop(node.id, None)
+    resting_ms = None if watched or node.phase is not Phase.RUNNING else node.idle_since_ms
+    if resting_ms != node.resting_ms:
+        _rest(view.types[node.node_type], node, resting_ms)
     warmth.weigh(view, node)
     if billing.activity_of(node) != node.activity:
         billing.meter(view, node)
@@ -84,11 +89,20 @@ def review(view: View, node: Node) -> None:
 
 def _needs_watching(view: View, node: Node) -> bool:
     if node.phase is Phase.RUNNING:
-        return node.idle_since_ms is not None or node.interrupted_ms is not None
+        special = node.idle_since_ms is not None and (node.group != "" or is_outdated(view, node))
+        return special or node.interrupted_ms is not None
     if node.phase not in STARTING:
         return node.phase is not Phase.GONE
     needs_setup = node.setup == "wanted" and node.instance is not None
     return needs_setup or not node.reserved or node.interrupted_ms is not None or is_outdated(view, node)
+
+
+def _rest(state: TypeState, node: Node, since_ms: int | None) -> None:
+    if node.resting_ms is not None:
+        del state.resting[bisect_left(state.resting, (node.resting_ms, node.id))]
+    if since_ms is not None:
+        insort(state.resting, (since_ms, node.id))
+    node.resting_ms = since_ms
 
 
 def set_used(view: View, node: Node, used: Amounts) -> None:

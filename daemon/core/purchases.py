@@ -11,7 +11,7 @@ from tidegate.daemon.core.draft import BATCH, Draft, batches
 from tidegate.daemon.core.planner import Machine, Offer, Plan, Problem, Purchase, plan
 from tidegate.daemon.core.prices import MICRO
 from tidegate.daemon.core.shapes import shape_of
-from tidegate.daemon.core.timing import PACE_MS, REFRESH_MS
+from tidegate.daemon.core.timing import PACE_MS, PACE_STEP_MS, REFRESH_MS
 from tidegate.daemon.core.view import SERVING, Node, Phase, View
 from tidegate.events import Bundles, DemandWaiting, LaunchRequested, RoomReserved, Waiting
 from tidegate.events.limits import MAX_NODES
@@ -53,10 +53,13 @@ def _open_tasks(draft: Draft) -> tuple[list[Bundles], list[Waiting]]:
 
 
 def _still_paced(draft: Draft) -> bool:
-    """Whether all open demand is known to wait for the pace, so that planning again would buy nothing."""
+    """Whether all open demand is known to wait for the pace, so that planning again would buy little."""
     view = draft.view
     if any(queue.unserved and queue.waits != "pacing" for queue in view.queues.values()):
         return False
+    launched_ms = [state.paced[-1][0] - PACE_MS for state in view.types.values() if state.paced]
+    if launched_ms and not draft.is_due(max(launched_ms) + PACE_STEP_MS):
+        return True
     return any(_pace(draft, name) <= 0 for name in view.types)
 
 

@@ -93,7 +93,7 @@ def keeps(view: View) -> dict[str, Kept]:
     """What keeps each node of the view, and until when if that is known."""
     kept = {node.id: _plainly(view, node) for node in view.nodes.values()}
     if view.informed and view.cluster:
-        for nodes, verdict in Keeper(view, view.cluster).verdicts():
+        for nodes, verdict in Keeper(view, view.cluster).verdicts(every=True):
             for node in nodes:
                 kept[node.id] = verdict if isinstance(verdict, Kept) else Kept("leaving")
     return kept

@@ -21,8 +21,8 @@ def configured(view: View, event: Configured) -> None:
         if _make(old.node_types.get(name)) != _make(new.node_types.get(name)):
             state.size = state.labels = None
         state.backoff = None  # The edit may be the cure.
-    for node_id in view.starting:
-        review(view, view.nodes[node_id])
+    for node in view.nodes.values():
+        review(view, node)
     _reprice(view)
 
 

@@ -17,6 +17,8 @@ STALLED_MS: Final = 6 * 3_600_000
 NOTICE_MS: Final = 30_000
 """Longer than Ray takes to notice a dead node, and to ask for room for its work."""
 PACE_MS: Final = 5_000
+PACE_STEP_MS: Final = 500
+"""Each node that joins raises the pace by a little. What that allows is planned no more often than this."""
 HEARTBEAT_MS: Final = 60_000
 """The daemon decides at least this often, which shows readers that it lives."""
 SILENT_MS: Final = HEARTBEAT_MS + 30_000

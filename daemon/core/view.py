@@ -115,6 +115,8 @@ class Node(Struct, kw_only=True):
     free: Amounts = {}
     """Neither used nor reserved."""
     idle_since_ms: int | None = None
+    resting_ms: int | None = None
+    """Its place in its type's `resting`, if it has one."""
     worked: bool = False
     """Whether it has ever been seen to run anything."""
     reserved: dict[str, Reservation] = {}
@@ -262,6 +264,8 @@ class TypeState(Struct):
     """Zones without capacity, each with the time at which it is tried again."""
     paced: Timed = []
     """Recent launches for tasks and actors."""
+    resting: list[tuple[int, str]] = []
+    """Its idle nodes that only wait for time to pass, each with since when, longest idle first."""
     in_use: int = 0
     """The sum of its nodes' shares."""
     peaks: list[tuple[int, int]] = []
@@ -339,7 +343,7 @@ class View(Struct, kw_only=True):
     gone: dict[str, Node] = {}
     """The most recent ones only."""
     watched: dict[str, None] = {}
-    """Our nodes that can need a decision: not those at work, nor those that boot for reserved work."""
+    """Our nodes that every decision looks at: not those that work, rest, or boot for reserved work."""
     starting: dict[str, None] = {}
     join_due_ms: int = 0
     """No starting node's deadline is earlier."""
