@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from typing import Final
 
 from tidegate.daemon.core import timed
+from tidegate.daemon.core.declines import declines
 from tidegate.daemon.core.planner import matches
-from tidegate.daemon.core.prices import ACCELERATOR_PRICES
 from tidegate.daemon.core.reservations import account_for, release, release_gang, release_newest, reopen
 from tidegate.daemon.core.shapes import UNIT, Amounts, Shape, add, resources_of, times_within
-from tidegate.daemon.core.timing import DECLINE_MS, DIP_MS, REFRESH_MS, SETTLE_MS, STALL_MS, STALLED_MS
-from tidegate.daemon.core.view import Node, PendingGang, Phase, Queue, Reservation, View
+from tidegate.daemon.core.timing import DECLINE_MS, DIP_MS, REFRESH_MS, SETTLE_MS, STALLED_MS
+from tidegate.daemon.core.view import Node, PendingGang, Phase, Queue, View
 from tidegate.events import Bundles, Gang
 from tidegate.events.values import STAND_IN
 
@@ -197,32 +197,6 @@ def _has_new_demand(view: View) -> bool:
 
 def unserved_gangs(view: View) -> list[PendingGang]:
     return [each for each in view.gangs.values() if not each.holders and each.landing_until_ms <= view.now_ms]
-
-
-def declines(view: View) -> Iterator[tuple[int, Node, Reservation]]:
-    """The reservations that Ray could honour now, and when each counts as declined.
-
-    No other node would fare better than an empty one, so that is kept for as long as the bundle may come.
-    """
-    for key, queue in view.queues.items():
-        if queue.reserved <= queue.pending and queue.moved_ms + DECLINE_MS <= view.now_ms:
-            for node in [view.nodes[node_id] for node_id in queue.holders if node_id not in view.starting]:
-                held, wait_ms = node.reserved[key], DECLINE_MS if node.used else STALL_MS
-                if node.used or _shares_a_device(queue.shape):
-                    yield max(held.since_ms, node.phase_ms, queue.moved_ms) + wait_ms, node, held
-    for gang_id, pending in view.gangs.items():
-        if pending.holders and not pending.stand_in and view.starting.keys().isdisjoint(pending.holders):
-            nodes = [view.nodes[node_id] for node_id in pending.holders]
-            joined_ms = max(node.phase_ms for node in nodes)
-            for node in nodes:
-                for held in node.reserved.values():
-                    if held.gang == gang_id and node.used:
-                        yield max(held.since_ms, joined_ms) + DECLINE_MS, node, held
-
-
-def _shares_a_device(shape: Shape) -> bool:
-    """Ray can queue such a bundle at a node whose devices will not take it, and never move it."""
-    return any(shape.needs.get(device, 0) % UNIT for device in ACCELERATOR_PRICES)
 
 
 def next_change_ms(view: View) -> Iterator[int]:

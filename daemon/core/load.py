@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tidegate.daemon.core import demand, failures, raylets, warmth
+from tidegate.daemon.core import declines, demand, failures, raylets, warmth
 from tidegate.daemon.core.lifecycle import move, review, set_used
 from tidegate.daemon.core.reservations import refit
 from tidegate.daemon.core.shapes import Amounts, amounts_of, shape_of
@@ -75,6 +75,7 @@ def _apply_usage(view: View, parts: Sequence[LoadReported], known_ms: int) -> No
             if node.usage is None or usage.used != node.usage.used:
                 before = node.used
                 set_used(view, node, amounts_of(usage.used))
+                declines.note_fractions(node)
                 changed.append(node)
                 rise = {k: more for k, v in node.used.items() if (more := v - before.get(k, 0)) > 0}
                 if rise:

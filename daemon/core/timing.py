@@ -9,7 +9,9 @@ REFRESH_MS: Final = 3_000
 DIP_MS: Final = 1_500
 """Longer than Ray leaves out part of a queue."""
 DECLINE_MS: Final = 30_000
-"""A queue that stands still for this long, beside room that seems to fit it, does not fit."""
+"""A queue that stands still for this long, beside room on devices that may be split, does not fit there."""
+WORKER_START_MS: Final = 660_000
+"""The same beside any other room: longer than Ray lets a runtime environment install."""
 STALL_MS: Final = 120_000
 """The same beside an empty node, which shows that no other node would help either."""
 STALLED_MS: Final = 6 * 3_600_000

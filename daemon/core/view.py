@@ -122,6 +122,8 @@ class Node(Struct, kw_only=True):
     reserved: dict[str, Reservation] = {}
     wanted_until_ms: int = 0
     """It lost a reservation that may come back, and is kept until then."""
+    split: bool = False
+    """Whether fractions of its devices have been in use since all of them were last free."""
     declined: list[str] = []
     """Keys of shapes that Ray would not place here."""
 

@@ -1,5 +1,7 @@
 """The four states of a pending bundle, report by report."""
 
+import pytest
+
 from tests.core.bench import Bench
 from tests.scenarios.stage import cluster, kind
 from tidegate.daemon.core import report
@@ -123,6 +125,34 @@ def test_room_that_ray_declines_buys_one_node_and_an_empty_node_that_it_declines
     bench.report(left=("new",))
     bench.wait_until(3_600_000)
     assert (states(bench), launched(bench)) == ({"blocked": 1}, 1)
+
+
+@pytest.mark.parametrize("device", [{}, {"GPU": 1}, {"GPU": 0.25}])
+def test_a_queue_that_waits_for_slow_workers_buys_nothing_until_rays_own_deadline_has_passed(device):
+    """As recorded on real Ray: ten leases hold resources while their workers start, and the rest queue."""
+    task = {"CPU": 1, **device}
+    size = {name: 16 * amount for name, amount in task.items()}
+    bench = Bench(cluster(big=kind(size)))
+    used = {name: 10 * amount for name, amount in task.items()}
+    raylets = Raylet(id="first", total=size), Raylet(id="empty", total=size)
+    bench.report(joined=raylets, usage=(Usage(raylet="first", used=used), Usage(raylet="empty", idle_ms=0)))
+    bench.wait_until(20_000)
+    bench.report(pending=(Bundles(resources=task, count=22),))
+    bench.wait_until(620_000)
+    assert (states(bench), launched(bench)) == ({"reserved": 22}, 0)
+    bench.wait_until(680_000)
+    assert launched(bench) == 1
+
+
+def test_a_whole_device_is_soon_bought_where_fractions_only_add_up_to_one():
+    bench = Bench(cluster(gpus=kind({"GPU": 2})))
+    own = Raylet(id="own", total={"GPU": 2})
+    bench.report(joined=(own,), usage=(Usage(raylet="own", used={"GPU": 1.5}),))
+    bench.report(usage=(Usage(raylet="own", used={"GPU": 1}),))
+    bench.wait_until(20_000)
+    bench.report(pending=(Bundles(resources={"GPU": 1}),))
+    bench.wait_until(50_000)
+    assert launched(bench) == 1
 
 
 def test_a_queue_that_vanishes_and_returns_with_tasks_that_have_landed_buys_nothing():
