@@ -12,7 +12,7 @@ rules:
   - apiGroups: [ray.io]
     resources: [rayclusters]
     resourceNames: [example] # Your RayCluster's name.
-    verbs: [get, patch]
+    verbs: [get, watch, patch]
   - apiGroups: [""]
     resources: [pods]
     verbs: [list]

@@ -1,22 +1,26 @@
-"""The three requests that are made of Kubernetes. They block, and each makes one try."""
+"""The requests that are made of Kubernetes. They block, and each makes one try."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
 from email.utils import parsedate_to_datetime
 from functools import cache
 from pathlib import Path
-from typing import Any, Final, NamedTuple, TypeVar
+from typing import Any, Final, NamedTuple
 
 import msgspec
 
 from tidegate.events import FailureKind
 from tidegate.providers.base import ProviderError
-from tidegate.providers.kuberay.objects import PodList, RayCluster, Snapshot
+from tidegate.providers.kuberay.objects import Metadata, PodList, RayCluster, Snapshot
 
 REQUEST_TIMEOUT_S: Final = 30
+WATCH_S: Final = 25
+"""The server ends a quiet watch before its silence could pass for a broken connection."""
 OWN_NAMESPACE: Final = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
-RAY_CLUSTER: Final = "/apis/ray.io/v1/namespaces/{namespace}/rayclusters/{name}"
+RAY_CLUSTERS: Final = "/apis/ray.io/v1/namespaces/{namespace}/rayclusters"
+RAY_CLUSTER: Final = RAY_CLUSTERS + "/{name}"
 PODS: Final = "/api/v1/namespaces/{namespace}/pods"
 
 REFUSALS: Final[Mapping[int, tuple[FailureKind, str]]] = {
@@ -29,7 +33,10 @@ REFUSALS: Final[Mapping[int, tuple[FailureKind, str]]] = {
     429: ("throttled", "TooManyRequests"),
 }
 
-T = TypeVar("T")
+
+class WatchEvent(msgspec.Struct):
+    type: str
+    object: msgspec.Raw
 
 
 class Connection(NamedTuple):
@@ -45,44 +52,69 @@ class Api:
         self._namespace = namespace
 
     def manifest(self) -> dict[str, Any]:
-        return self._request("GET", RAY_CLUSTER, dict[str, Any])[0]
+        with self._request("GET", RAY_CLUSTER) as response:
+            return msgspec.json.decode(response.data, type=dict[str, Any])
 
     def snapshot(self) -> Snapshot:
         """The pods are read last, so one that the resource names and the list lacks is really gone."""
-        cluster, _ = self._request("GET", RAY_CLUSTER, RayCluster)
-        workers = ("labelSelector", f"ray.io/cluster={self.name},ray.io/node-type=worker")
-        pods, now_s = self._request("GET", PODS, PodList, query=[workers])
-        return Snapshot(cluster, pods.items, now_s)
+        with self._request("GET", RAY_CLUSTER) as response:
+            cluster = msgspec.json.decode(response.data, type=RayCluster)
+        workers = f"ray.io/cluster={self.name},ray.io/node-type=worker"
+        with self._request("GET", PODS, labelSelector=workers) as response:
+            pods = msgspec.json.decode(response.data, type=PodList)
+            now = parsedate_to_datetime(response.headers["Date"])
+        return Snapshot(cluster, pods.items, int(now.timestamp()))
 
     def patch(self, operations: list[dict[str, Any]]) -> None:
-        self._request("PATCH", RAY_CLUSTER, RayCluster, body=operations)
+        with self._request("PATCH", RAY_CLUSTER, operations) as response:
+            response.read()
 
-    def _request(
-        self, method: str, path: str, answer: type[T], query: Sequence[tuple[str, str]] = (), body: Any = None
-    ) -> tuple[T, int]:
-        """The answer, and the server's time."""
+    def next_version(self, seen: Metadata | None) -> Metadata | None:
+        """Watch until more than its status differs from `seen`, or the watch ends. None if it is deleted.
+
+        A watch that names no `resourceVersion` begins with the present state, so it needs no history.
+        """
+        query = {"watch": True, "fieldSelector": f"metadata.name={self.name}", "timeoutSeconds": WATCH_S}
+        with self._request("GET", RAY_CLUSTERS, **query) as response, closing(response):
+            for line in response:
+                event = msgspec.json.decode(line, type=WatchEvent)
+                if event.type == "DELETED":
+                    return None
+                if event.type in ("ADDED", "MODIFIED"):
+                    now = msgspec.json.decode(event.object, type=RayCluster).metadata
+                    if now != seen:
+                        return now
+        return seen
+
+    @contextmanager
+    def _request(self, method: str, path: str, body: Any = None, /, **query: object) -> Iterator[Any]:
+        """Gives urllib3's response if it is a success. What goes wrong in reading it is classified too."""
         client, usual_namespace = _connect(os.environ.get("KUBECONFIG", ""))
         try:
             request = client.param_serialize(
                 method,
                 path,
                 path_params={"namespace": self._namespace or usual_namespace, "name": self.name},
-                query_params=list(query),
+                query_params=list(query.items()),
                 header_params={"Accept-Encoding": "gzip", "Content-Type": "application/json-patch+json"},
                 body=body,
                 auth_settings=["BearerToken"],
             )
-            response = client.call_api(*request, _request_timeout=REQUEST_TIMEOUT_S)
-            data = response.read()
+            response = client.call_api(*request, _request_timeout=REQUEST_TIMEOUT_S).response
             if response.status == 200:
-                now = parsedate_to_datetime(response.headers["Date"])
-                return msgspec.json.decode(data, type=answer), int(now.timestamp())
+                yield response
+                return
+            refusal = response.data
         except Exception as error:  # urllib3's, the client's own, a credential plug-in's, or msgspec's.
-            raise ProviderError("unknown", type(error).__name__, f"Kubernetes: {error}") from error
+            raise unanswered(error) from error
         if response.status == 401:
             _connect.cache_clear()
         kind, code = REFUSALS.get(response.status, ("unknown", f"Http{response.status}"))
-        raise ProviderError(kind, code, f"Kubernetes: {_message(data)}")
+        raise ProviderError(kind, code, f"Kubernetes: {_message(refusal)}")
+
+
+def unanswered(error: Exception) -> ProviderError:
+    return ProviderError("unknown", type(error).__name__, f"Kubernetes: {error}")
 
 
 def _message(refusal: bytes) -> str:

@@ -1,7 +1,8 @@
 """A RayCluster as a cluster file: a manifest, or the live resource that it names."""
 
 import asyncio
-from typing import Any, Final
+from collections.abc import Callable
+from typing import Any, Final, Never
 
 from tidegate.daemon.config.kuberay.advice import advice
 from tidegate.daemon.config.kuberay.groups import HEAD_TYPE, node_types
@@ -11,6 +12,7 @@ from tidegate.daemon.config.schema import convert
 from tidegate.events import Cluster
 from tidegate.events.errors import BadClusterFile
 from tidegate.providers.kuberay.api import Api
+from tidegate.providers.kuberay.watch import watch
 from tidegate.providers.spec import ClusterSpec, WorkerSpec
 
 CLUSTER_KEYS: Final = {"RayCluster": "", "RayJob": "rayClusterSpec", "RayService": "rayClusterConfig"}
@@ -55,8 +57,16 @@ def describe(documents: list[dict[str, Any]]) -> Config:
 
 async def live(config: Config) -> Config:
     """What the API server has under a manifest's name and namespace. May raise `ProviderError`."""
-    api = Api(config.spec.name, config.spec.provider["namespace"])
-    return describe([await asyncio.to_thread(api.manifest)])
+    return describe([await asyncio.to_thread(_api(config).manifest)])
+
+
+async def follow(config: Config, read_again: Callable[[], None]) -> Never:
+    """Call back whenever `live` may give something new."""
+    await watch(_api(config), read_again)
+
+
+def _api(config: Config) -> Api:
+    return Api(config.spec.name, config.spec.provider["namespace"])
 
 
 def _the_cluster(documents: list[dict[str, Any]]) -> dict[str, Any]:
