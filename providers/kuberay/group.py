@@ -11,7 +11,7 @@ from typing import Final
 from tidegate.events import Attempt
 from tidegate.providers.kuberay.ledger import Account, Host, Replica
 from tidegate.providers.kuberay.objects import Pod, Snapshot, WorkerGroup
-from tidegate.providers.kuberay.trouble import refusal
+from tidegate.providers.kuberay.trouble import REFUSED_PATIENCE_S, refusal
 
 CLAIM_S: Final = 5
 """How long a spare or a vacancy is held for a launch, which then need not raise `replicas`."""
@@ -43,7 +43,8 @@ class Group:
             self.ended += [(replica, host) for host in lost]
             replica.hosts = [host for host in replica.hosts if host.pod in live]
             if not replica.hosts:
-                self._owe(0 if any(host.among(leaving) for host in lost) else CLAIM_S)
+                claim_s = 0 if any(host.among(leaving) for host in lost) else CLAIM_S
+                self._owe(self._snapshot.now_s + claim_s)
         self.account.replicas = [replica for replica in self.account.replicas if replica.hosts]
         owned = {host.pod for replica in self.account.replicas for host in replica.hosts}
         self._gather([self.pods[name] for name in live - owned])
@@ -74,7 +75,7 @@ class Group:
                 self._lower(pods)
             else:
                 self.doomed.update(pods)
-                self._owe(0)
+                self._owe(self._snapshot.now_s if replica.asked_s is None else replica.asked_s)
         self.account.replicas = kept
         return spared
 
@@ -165,8 +166,9 @@ class Group:
         name = spare[0].name if self.spec.hosts > 1 else ""
         self.account.replicas.append(Replica([Host(pod.name, pod.name) for pod in spare], name=name))
 
-    def _owe(self, wait_s: int) -> None:
-        self.account.owed = sorted([*self.account.owed, self._snapshot.now_s + wait_s])
+    def _owe(self, due_s: int) -> None:
+        """For a replica that never had pods, this dates from when it was asked for."""
+        self.account.owed = sorted([*self.account.owed, due_s])
 
     def _lower(self, pods: list[str]) -> None:
         """The operator counts a terminating pod unless it is named, and would find one too many."""
@@ -175,14 +177,14 @@ class Group:
         self._ending.clear()
 
     def _may_lower_blindly(self, due_s: int) -> bool:
-        """With no pod to name, one that the operator makes meanwhile would have it delete any of them."""
+        """With no pod to name, one that the operator makes meanwhile would have it delete any of them.
+
+        A refusal alone proves nothing: it may be another group's, or older than the vacancy.
+        """
         cluster = self._snapshot.cluster
-        return (
-            cluster.spec.enable_in_tree_autoscaling
-            or self._suspended
-            or refusal(cluster) is not None
-            or self._snapshot.now_s - due_s >= OPERATOR_PATIENCE_S
-        )
+        patience_s = REFUSED_PATIENCE_S if refusal(cluster) else OPERATOR_PATIENCE_S
+        overdue = self._snapshot.now_s - due_s >= patience_s
+        return cluster.spec.enable_in_tree_autoscaling or self._suspended or overdue
 
     def _may_be_replaced_meanwhile(self, replica: Replica) -> bool:
         """A drained pod that cannot restart is about to end, so the count is lowered with its successor.

@@ -2,15 +2,15 @@
 
 import json
 import secrets
+import socket
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
 import trustme
 import urllib3
 
-from tidegate.daemon.runtime.nats_config import free_port
+from tests.support.ray_cluster import wait_for
 
 PROGRAMS = Path(__file__).parents[2] / ".tools/kubernetes/bin"
 START_TIMEOUT_S = 180
@@ -58,20 +58,13 @@ class Refused(Exception):
         self.status = status
 
 
-def wait_until(condition, timeout_s=60):
-    deadline = time.monotonic() + timeout_s
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "still not so"
-        time.sleep(0.05)
-    return result
-
-
 class ApiServer:
     def __init__(self, folder):
         if not (PROGRAMS / "kube-apiserver").exists():
             pytest.skip("needs kube-apiserver and etcd, which tests/setup.sh installs if micromamba is there")
-        self.folder, self.port, self._token = folder, free_port(), secrets.token_hex(16)
-        self.url, self.etcd_url = f"https://127.0.0.1:{self.port}", f"http://127.0.0.1:{free_port()}"
+        self._reserved = []
+        self.folder, self.port, self._token = folder, self._reserve_port(), secrets.token_hex(16)
+        self.url, self.etcd_url = f"https://127.0.0.1:{self.port}", f"http://127.0.0.1:{self._reserve_port()}"
         authority = trustme.CA()
         own = authority.issue_cert("127.0.0.1")
         authority.cert_pem.write_to_path(folder / "ca.pem")
@@ -84,7 +77,7 @@ class ApiServer:
         self._processes = {}
 
     def __enter__(self):
-        peer = f"http://127.0.0.1:{free_port()}"
+        peer = f"http://127.0.0.1:{self._reserve_port()}"
         try:
             self._run(
                 "etcd",
@@ -94,7 +87,7 @@ class ApiServer:
             )
             self.start()
             self.call("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", RAY_CLUSTERS)
-            wait_until(lambda: self.answers("/apis/ray.io/v1/rayclusters"))
+            wait_for(lambda: self.answers("/apis/ray.io/v1/rayclusters"))
         except BaseException:
             self.__exit__()
             raise
@@ -103,6 +96,8 @@ class ApiServer:
     def __exit__(self, *_):
         for name in list(self._processes):
             self.kill(name)
+        for held in self._reserved:
+            held.close()
 
     def start(self):
         process = self._run(
@@ -114,7 +109,7 @@ class ApiServer:
             "--service-account-signing-key-file=key.pem --token-auth-file=tokens.csv",
             "--authorization-mode=RBAC --disable-admission-plugins=ServiceAccount",
         )
-        wait_until(lambda: process.poll() is not None or self.answers("/readyz"), START_TIMEOUT_S)
+        wait_for(lambda: process.poll() is not None or self.answers("/readyz"), START_TIMEOUT_S)
         assert process.poll() is None, (self.folder / "kube-apiserver.log").read_text()[-4000:]
 
     def kill(self, name="kube-apiserver"):
@@ -158,6 +153,13 @@ class ApiServer:
             "current-context": "test",
         }
         path.write_text(json.dumps(config))
+
+    def _reserve_port(self):
+        """Bound but not listening: the kernel gives it to no one else, yet our server can have it."""
+        self._reserved.append(held := socket.socket())
+        held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        held.bind(("127.0.0.1", 0))
+        return held.getsockname()[1]
 
     def _run(self, name, *options):
         with (self.folder / f"{name}.log").open("ab") as log:

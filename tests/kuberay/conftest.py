@@ -1,13 +1,13 @@
 import secrets
-from datetime import timedelta
 
 import pytest
 import yaml
 from msgspec.structs import replace
 
-from tests.kuberay.apiserver import ApiServer, wait_until
+from tests.kuberay.apiserver import ApiServer
 from tests.kuberay.manifests import DEPLOY, manifest
 from tests.kuberay.operator import Operator
+from tests.support.ray_cluster import wait_for
 from tidegate.daemon.config.kuberay import describe
 from tidegate.providers import create_provider
 from tidegate.providers.base import Site
@@ -33,7 +33,7 @@ class Kube(Operator):
         self.token = server.call("POST", f"{account}/tidegate/token", {"spec": {}})["status"]["token"]
         self.kubeconfig = folder / "kubeconfig"
         server.write_kubeconfig(self.kubeconfig, self.namespace, self.token)
-        wait_until(lambda: server.answers(self.pods_path, self.token))
+        wait_for(lambda: server.answers(self.pods_path, self.token))
 
     def apply(self, *groups, **options):
         """Make the RayCluster, and return a provider for it."""
@@ -54,15 +54,15 @@ class Kube(Operator):
         status = {"hard": hard, "used": {"pods": str(len(self.pods()))}}
         self.server.call("PATCH", f"{path}/pods/status", {"status": status})
 
-    def skewed(self, snapshot):
-        """The snapshot as it would be if the server's clock were `ahead_s` ahead."""
+    def by_our_clock(self, snapshot):
+        """The snapshot as it would be if the server's clock moved only with `ahead_s`."""
 
-        def born_later(pod):
-            born = pod.metadata.creation_timestamp + timedelta(seconds=self.created.get(pod.name, 0))
+        def dated(pod):
+            born = self.moment(self.created[pod.name])
             return replace(pod, metadata=replace(pod.metadata, creation_timestamp=born))
 
-        pods = tuple(map(born_later, snapshot.pods))
-        return replace(snapshot, pods=pods, now_s=snapshot.now_s + int(self.ahead_s))
+        pods = tuple(map(dated, snapshot.pods))
+        return replace(snapshot, pods=pods, now_s=int(self.moment(self.ahead_s).timestamp()))
 
 
 @pytest.fixture(scope="package")
@@ -76,5 +76,5 @@ def kube(server, tmp_path, monkeypatch):
     kube, real = Kube(server, tmp_path), Api.snapshot
     monkeypatch.setenv("KUBECONFIG", str(kube.kubeconfig))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(Api, "snapshot", lambda api: kube.skewed(real(api)))
+    monkeypatch.setattr(Api, "snapshot", lambda api: kube.by_our_clock(real(api)))
     return kube

@@ -43,15 +43,18 @@ class Operator:
         self.slow_deletion = False
         """Deleted pods stay terminating until `reap`."""
         self.ahead_s = 0
-        """How far the tests' clock is ahead of the real one."""
+        """How far the tests' clock has moved. No test depends on how long its steps take."""
         self.created = {}
         """Every pod ever made, with `ahead_s` at the time."""
         self.picked = []
         """The pods that it deleted of its own choice."""
         self.most_replicas = defaultdict(int)
-        self._random = random.Random(0)
+        self._random, self._began_s = random.Random(0), int(time.time())
 
     # What there is.
+
+    def moment(self, ahead_s):
+        return datetime.fromtimestamp(self._began_s + int(ahead_s), UTC)
 
     def cluster(self):
         return self.server.call("GET", self.path)
@@ -143,7 +146,7 @@ class Operator:
             "ray.io/group": group["groupName"],
         }
         metadata = {
-            "generateName": f"{self.name}-{group['groupName']}-worker-",
+            "name": f"{self.name}-{group['groupName']}-worker-{self._random.getrandbits(40):010x}",
             "labels": labels,
             "finalizers": ["example.com/kubelet"] if self.slow_deletion else [],
         }
@@ -208,4 +211,4 @@ class Operator:
         self.server.call("PATCH", f"{self.pods_path}/{name}/status", {"status": status})
 
     def _now(self):
-        return datetime.fromtimestamp(int(time.time() + self.ahead_s), UTC).isoformat()
+        return self.moment(self.ahead_s).isoformat()

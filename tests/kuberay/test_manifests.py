@@ -10,7 +10,7 @@ from ray.autoscaler._private.kuberay.autoscaling_config import _derive_autoscali
 
 from tests.kuberay.manifests import DEPLOY, group, manifest, template
 from tests.support.daemon import TIDEGATE
-from tidegate.daemon.config import load
+from tidegate.daemon.config import read
 from tidegate.daemon.config.kuberay import describe
 from tidegate.events.errors import BadClusterFile
 
@@ -161,7 +161,7 @@ def test_what_will_not_work_as_meant_is_warned_of(document, words):
 
 @pytest.mark.parametrize("name", ["raycluster.yaml", "raycluster-sidecar.yaml"])
 def test_the_examples_are_valid_to_kubernetes_and_need_no_warning(kube, name):
-    assert load(DEPLOY / name).warnings == ()
+    assert read(DEPLOY / name).warnings == ()
     spec = list(yaml.safe_load_all((DEPLOY / name).read_text()))[-1]["spec"]
     for each in (spec["headGroupSpec"], *spec["workerGroupSpecs"]):
         pod = {"metadata": {"name": "trial"}, **each["template"]}

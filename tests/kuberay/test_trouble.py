@@ -8,10 +8,10 @@ from http.client import HTTPSConnection
 import pytest
 from kubernetes.config import incluster_config
 
-from tests.kuberay.apiserver import wait_until
 from tests.kuberay.manifests import group, template
 from tests.kuberay.steps import launch, listed, pods_of, running
 from tests.providers.contract import attempt_for, ids, live
+from tests.support.ray_cluster import wait_for
 from tidegate.daemon.config.kuberay import live as live_config
 from tidegate.events.private import PrivateFiles
 from tidegate.providers.base import ProviderError
@@ -73,6 +73,20 @@ async def test_a_quota_fails_the_group_that_met_it_and_not_those_that_wait_behin
     assert "exceeded quota: pods" in PrivateFiles(kube.folder).tail(refused.failure.note)
     await provider.terminate([refused])
     assert kube.replicas("small") == 2
+
+
+async def test_one_groups_refusal_lets_the_operator_pick_no_busy_pod_of_another(kube):
+    provider = kube.apply(group(), group("refused", template=template({"cpu": 1}, {"cpu": 2})))
+    await launch(provider, 1, "refused")
+    busy = await running(kube, provider, 2)
+    cancelled = await launch(provider)
+    seen = kube.look()
+    await provider.terminate(cancelled)
+    kube.reconcile(seen)
+    kube.reconcile()
+    await provider.instances()
+    kube.settle()
+    assert (kube.picked, kube.replicas("small"), kube.names()) == ([], 2, pods_of(busy))
 
 
 async def test_a_pod_that_kubernetes_rejects_is_a_bad_configuration(kube):
@@ -173,10 +187,10 @@ def throttled(kube):
         return not server.answers(kube.path, kube.token)
 
     with ExitStack() as requests:
-        wait_until(seat_is_taken)
+        wait_for(seat_is_taken)
         yield
-    server.call("DELETE", f"{FLOW_CONTROL}/flowschemas/{name}")
-    wait_until(lambda: server.answers(kube.path, kube.token))
+        server.call("DELETE", f"{FLOW_CONTROL}/flowschemas/{name}")
+        wait_for(lambda: server.answers(kube.path, kube.token))  # The seat is still taken.
 
 
 async def test_throttling_is_told_apart_and_loses_nothing(kube):
@@ -204,7 +218,7 @@ async def test_a_restart_of_the_server_with_its_history_expired_loses_nothing(ku
             assert failure.value.kind == "unknown"
     finally:
         kube.server.start()
-    wait_until(lambda: kube.server.answers(kube.path, kube.token))
+    wait_for(lambda: kube.server.answers(kube.path, kube.token))
     new = await provider.launch(attempt)
     assert (kube.replicas("small"), ids(await live(provider))) == (4, ids([*busy, *new]))
     assert (await live_config(kube.config)).cluster.max_workers == 7
