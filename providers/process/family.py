@@ -31,6 +31,13 @@ class Family:
                     found.append(process)
         return found
 
+    def runs(self, program: str) -> bool:
+        for process in self.members():
+            with suppress(psutil.Error):
+                if process.name() == program:
+                    return True
+        return False
+
     def end(self, grace_s: float = GRACE_S) -> bool:
         """Ask them to end, kill those that outstay the grace, and say whether all are gone."""
         deadline = time.monotonic() + grace_s

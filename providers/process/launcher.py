@@ -9,6 +9,7 @@ import argparse
 import os
 import shlex
 import sys
+import threading
 from pathlib import Path
 from typing import Any, Final
 
@@ -34,6 +35,15 @@ def _defer_agents(services: Any) -> None:
     services.start_ray_process = start_deferred
 
 
+def _end_with(raylet: Any, logs: str) -> None:
+    """Ray would wait 30 s for a dead raylet to join."""
+    code = raylet.wait()
+    print(
+        f"The raylet exited with {code} while it started. Its logs are in {logs}", file=sys.stderr, flush=True
+    )
+    os._exit(1)
+
+
 def _has_joined(address: str, ray: Any) -> bool:
     instance = os.environ["RAY_CLOUD_INSTANCE_ID"]
     nodes = ray._raylet.GcsClient(address=address).get_all_node_info(timeout=GCS_TIMEOUT_S)
@@ -44,6 +54,11 @@ def _start(options: argparse.Namespace, ray: Any) -> str:
     class LightNode(ray._private.node.Node):  # type: ignore[misc]
         def start_api_server(self, **_: object) -> None:
             """No dashboard: it probes the clouds' metadata addresses, even with usage stats off."""
+
+        def start_raylet(self, *args: Any, **options: Any) -> None:
+            super().start_raylet(*args, **options)
+            watched = (self.all_processes["raylet"][0].process, self.get_logs_dir_path())
+            threading.Thread(target=_end_with, args=watched, daemon=True).start()
 
         def _prepare_socket_file(self, socket_path: str | None, default_prefix: str) -> Any:
             """Ray numbers sockets by what exists, so nodes that start together would collide."""

@@ -77,8 +77,7 @@ class ProcessProvider(Provider):
                     await self._step(node, instance, progress, "setup", number, ["bash", "-c", line])
                 async with self._queue, _locked(self._slots, os.O_CREAT) as slot:
                     await progress.starting_ray()
-                    words = launcher.command("--once", "--address", self._site.ray_address)
-                    await self._step(node, instance, progress, "start", 1, words, (machine, slot))
+                    await self._start(node, instance, progress, (machine, slot))
 
     async def terminate(self, instances: Sequence[Instance]) -> None:
         family = self._family(instances)
@@ -90,6 +89,16 @@ class ProcessProvider(Provider):
                 ended = await asyncio.to_thread(family.end)  # A step may have begun in between.
         if not ended:
             raise ProviderError("unknown", "StillRunning", "a process of the node survived SIGKILL")
+
+    async def _start(self, node: str, instance: Instance, progress: Progress, locks: Sequence[int]) -> None:
+        """Unlike a cloud, this can see that no raylet is left which might still join."""
+        words = launcher.command("--once", "--address", self._site.ray_address)
+        try:
+            await self._step(node, instance, progress, "start", 1, words, locks)
+        except ProviderError as error:
+            if await asyncio.to_thread(self._family([instance]).runs, "raylet"):
+                raise
+            raise ProviderError("setup", "raylet_died", f"{error}, and no raylet runs") from None
 
     async def _step(
         self,
