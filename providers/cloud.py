@@ -7,20 +7,17 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Final, TypeVar
+from typing import Any, Final
 
-import msgspec
 from msgspec.structs import replace
 
 from tidegate.events import Attempt, Instance, Resources
-from tidegate.events.errors import BadClusterFile
 from tidegate.providers import tags
 from tidegate.providers.base import Progress, Provider, ProviderError, Site
 from tidegate.providers.calls import outcomes, results
-from tidegate.providers.spec import ClusterSpec
+from tidegate.providers.spec import ClusterSpec, WorkerSpec
 from tidegate.providers.ssh import SshSetup
 
-T = TypeVar("T")
 NodeConfig = Mapping[str, Any]
 
 POLL_S: Final = 2.0
@@ -53,14 +50,6 @@ class Machine:
     @property
     def live(self) -> bool:
         return self.instance.state in ("pending", "running")
-
-
-def checked(section: Mapping[str, Any], kind: type[T], key: str) -> T:
-    try:
-        return msgspec.convert(section, kind, strict=False)
-    except msgspec.ValidationError as error:
-        cause, _, within = str(error).partition(" - at `$")
-        raise BadClusterFile(f"{key}{within.rstrip('`')}: {cause}") from None
 
 
 def machine_resources(cpus: int, memory_mib: int, gpus: int, gpu_name: str) -> Resources:
@@ -140,13 +129,16 @@ class Cloud(Provider):
         """The machines that an attempt made or restarted, as far as they can be seen yet."""
         return await self._workers({tags.ATTEMPT: attempt.id})
 
-    def _may_serve_again(self, machine: Machine) -> bool:
+    def _recipe_of(self, machine: Machine) -> WorkerSpec | None:
+        """What it was launched from, unless the file has changed that since."""
         worker = self.spec.workers.get(machine.instance.node_type)
+        return worker if worker and machine.tags.get(tags.LAUNCH_HASH, "") == worker.launch_hash else None
+
+    def _may_serve_again(self, machine: Machine) -> bool:
         return (
             self._caches
             and not machine.spot
-            and worker is not None
-            and machine.tags.get(tags.LAUNCH_HASH, "") == worker.launch_hash
+            and self._recipe_of(machine) is not None
             and machine.tags.get(tags.STATUS) == "up-to-date"
         )
 

@@ -22,7 +22,7 @@ from tidegate.events.errors import BadClusterFile
 from tidegate.providers import tags
 from tidegate.providers.base import Progress, Provider, ProviderError, Site
 from tidegate.providers.cloud import machine_resources
-from tidegate.providers.spec import ClusterSpec
+from tidegate.providers.spec import ClusterSpec, checked
 from tidegate.providers.ssh import SshSetup
 
 T = TypeVar("T")
@@ -56,7 +56,7 @@ Hosts = dict[str, Host]
 
 
 def create(spec: ClusterSpec, site: Site) -> Provider:
-    settings = msgspec.convert(spec.provider, Settings)
+    settings = checked(spec.provider, Settings, "provider")
     if settings.head_ip in settings.worker_ips:
         raise BadClusterFile(
             f"provider.worker_ips: {settings.head_ip} is the head, and cannot be a worker too"

@@ -1,10 +1,15 @@
 """The part of a cluster file that providers need. It holds secrets, so it never enters the log."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypeVar
 
+import msgspec
 from msgspec import Struct
 
 from tidegate.events import Labels, Resources
+from tidegate.events.errors import BadClusterFile
+
+T = TypeVar("T")
 
 
 class Auth(Struct, frozen=True, kw_only=True):
@@ -58,3 +63,12 @@ class ClusterSpec(Struct, frozen=True, kw_only=True):
     file_mounts_sync_continuously: bool = False
     rsync_exclude: tuple[str, ...] = ()
     rsync_filter: tuple[str, ...] = ()
+
+
+def checked(section: Mapping[str, Any], kind: type[T], key: str) -> T:
+    """A section that only its adapter understands, as that adapter's type."""
+    try:
+        return msgspec.convert(section, kind, strict=False)
+    except msgspec.ValidationError as error:
+        cause, _, within = str(error).partition(" - at `$")
+        raise BadClusterFile(f"{key}{within.rstrip('`')}: {cause}") from None

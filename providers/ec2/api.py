@@ -1,6 +1,7 @@
 """Calls to AWS: one try each, paced to an account's default limits, with classified failures."""
 
 import functools
+import re
 import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, Final
@@ -58,6 +59,15 @@ def classify(error: Exception) -> ProviderError:
     else:
         code, status = reply["Error"].get("Code", ""), reply["ResponseMetadata"].get("HTTPStatusCode", 0)
     return ProviderError(kind_of(code, our_fault=400 <= status < 500 and status != 408), code, str(error))
+
+
+def is_about_the_place(refusal: ProviderError) -> bool:
+    """Whether another subnet may do, as when a placement group or a reservation is in one zone only.
+
+    EC2 says so only in words, under general codes such as `InvalidParameterValue`.
+    """
+    from_ec2 = refusal.kind == "bad_config" and refusal.code not in KIND_OF
+    return from_ec2 and bool(re.search("zone|subnet", str(refusal), re.IGNORECASE))
 
 
 def batches(items: Sequence[str], size: int) -> Iterator[list[str]]:

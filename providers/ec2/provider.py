@@ -10,12 +10,12 @@ from tidegate.events import Attempt, Failure, Instance, Resources
 from tidegate.providers import tags
 from tidegate.providers.base import ProviderError, Site
 from tidegate.providers.calls import Bucket, Rate
-from tidegate.providers.cloud import Cloud, Machine, NodeConfig, checked
+from tidegate.providers.cloud import IN_DOUBT, Cloud, Machine, NodeConfig
 from tidegate.providers.ec2 import request
-from tidegate.providers.ec2.api import Aws, Reply, batches, kind_of
+from tidegate.providers.ec2.api import Aws, Reply, batches, is_about_the_place, kind_of
 from tidegate.providers.ec2.catalog import Catalog
 from tidegate.providers.ec2.interruptions import InterruptionQueue
-from tidegate.providers.spec import ClusterSpec
+from tidegate.providers.spec import ClusterSpec, checked
 
 MAX_IDS: Final = 1000
 MAX_FILTER_VALUES: Final = 200
@@ -108,6 +108,8 @@ class Ec2(Cloud):
                 self._allowance.add(count - self._asked[attempt.id])
             elif error.kind != "unknown":
                 self._allowance.add(count)
+            if is_about_the_place(error) and len(self.zones(attempt.node_type)) > 1:
+                raise ProviderError("no_capacity", error.code, str(error)) from None
             raise
         self._allowance.add(count - len(reply["Instances"]))
         made = (machine_of(each).instance for each in reply["Instances"])
@@ -154,10 +156,21 @@ class Ec2(Cloud):
                     await self._delete(others)
 
     async def _cancel_spot_requests(self, ids: Sequence[str]) -> None:
-        if any(request.is_persistent(worker.node_config) for worker in self.spec.workers.values()):
-            requests = [each.get("SpotInstanceRequestId", "") for each in await self._by_id(ids)]
-            for group in batches(list(filter(None, requests)), MAX_IDS):
+        """A persistent one would replace its instance, with one that has none of our tags."""
+        persistent, outdated = [], []
+        for described in await self._by_id(ids):
+            if spot_request := described.get("SpotInstanceRequestId"):
+                worker = self._recipe_of(machine_of(described))
+                if worker is None:
+                    outdated.append(spot_request)
+                elif request.is_persistent(worker.node_config):
+                    persistent.append(spot_request)
+        try:
+            for group in batches(persistent + outdated, MAX_IDS):
                 await self._aws.call("cancel_spot_instance_requests", SpotInstanceRequestIds=group)
+        except ProviderError as error:
+            if persistent or error.kind in IN_DOUBT:  # A role that never needed this may not allow it.
+                raise
 
     async def _tag(self, instance_id: str, key: str, value: str) -> None:
         """Machines that get the same tag at about the same time share a call."""

@@ -12,11 +12,11 @@ from tidegate.events import Attempt, Failure, Instance, Resources
 from tidegate.providers import tags
 from tidegate.providers.base import ProviderError, Site
 from tidegate.providers.calls import outcome_of, outcomes, results
-from tidegate.providers.cloud import IN_DOUBT, POLL_S, Cloud, Machine, NodeConfig, checked, settle
+from tidegate.providers.cloud import IN_DOUBT, POLL_S, Cloud, Machine, NodeConfig, settle
 from tidegate.providers.gce import request
 from tidegate.providers.gce.api import Google, failure_of
 from tidegate.providers.gce.catalog import Catalog
-from tidegate.providers.spec import ClusterSpec
+from tidegate.providers.spec import ClusterSpec, checked
 
 OPERATION_WAIT_S: Final = 90
 FIRST_POLL_S: Final = 0.1
@@ -143,32 +143,39 @@ class Gce(Cloud):
 
         One listing a round shows all that are doing well. Only the others' operations are fetched.
         """
-        errors = [
-            each for each in answers if isinstance(each, ProviderError) and each.code != "alreadyExists"
-        ]
-        if any(error.kind in IN_DOUBT for error in errors):
-            return settle(errors)
-        waiting = {
-            name: each
-            for name, each in zip(asked, answers, strict=True)
-            if not isinstance(each, ProviderError)
-        }
+        waiting, errors = {}, {}
+        for name, answer in zip(asked, answers, strict=True):
+            if not isinstance(answer, ProviderError):
+                waiting[name] = answer
+            elif answer.code != "alreadyExists":
+                errors[name] = answer
+        if any(error.kind in IN_DOUBT for error in errors.values()):
+            return settle([*errors.values()])
         for pause_s in pauses():
             live = {each.id: each.instance for each in await self._made_by(attempt) if each.live}
             waiting = {name: each for name, each in waiting.items() if not is_running(live.get(name))}
             if not waiting:
                 break
             absent = [name for name in waiting if name not in live]
-            for name, done in zip(
-                absent, await outcomes(self._is_done(waiting[n]) for n in absent), strict=True
-            ):
-                errors += [done] if isinstance(done, ProviderError) else []
+            ended = await outcomes(self._is_done(waiting[name]) for name in absent)
+            for name, done in zip(absent, ended, strict=True):
+                if isinstance(done, ProviderError):
+                    errors[name] = done
                 if done:
                     del waiting[name]
             await asyncio.sleep(pause_s)
+        live |= await self._unlisted(attempt, sorted({*names} - live.keys() - errors.keys()))
         if waiting.keys() - live.keys():
-            errors.append(ProviderError("unknown", "OperationPending", "GCE has not begun on every machine"))
-        return settle([[replace(live[name], failure=None) for name in names if name in live], *errors])
+            raise ProviderError("unknown", "OperationPending", "GCE has not begun on every machine")
+        made = [replace(live[name], failure=None) for name in names if name in live]
+        return settle([made, *errors.values()])
+
+    async def _unlisted(self, attempt: Attempt, names: Sequence[str]) -> dict[str, Instance]:
+        """A listing may lag, and a machine that was taken for refused would be bought again."""
+        machines = filter(self._is_ours, await self._look_up(names))
+        return {
+            each.id: each.instance for each in machines if each.live and each.instance.attempt == attempt.id
+        }
 
     async def _is_done(self, operation: Any) -> bool:
         """Raises what it failed with."""
@@ -222,6 +229,7 @@ def request_id(attempt: Attempt, name: str) -> str:
 def pauses() -> Iterator[float]:
     """Growing waits between polls, until an operation has had its time."""
     deadline, pause_s = time.monotonic() + OPERATION_WAIT_S, FIRST_POLL_S
+    yield pause_s
     while time.monotonic() < deadline:
-        yield pause_s
         pause_s = min(2 * pause_s, POLL_S)
+        yield pause_s

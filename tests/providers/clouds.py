@@ -1,6 +1,7 @@
 """What both clouds promise beyond the contract: idempotence under faults, tags, and reuse."""
 
 import asyncio
+from functools import partial
 
 import pytest
 from msgspec.structs import replace
@@ -37,50 +38,30 @@ async def refusal(call):
     return caught.value.kind, caught.value.code
 
 
+async def serving(cloud, provider, count=1, node_type="small"):
+    instances = await launch(provider, node_type, count)
+    for instance in instances:
+        cloud.retag(instance.id, "ray-node-status", "up-to-date")
+    return instances
+
+
+async def cached(cloud, provider, count=1):
+    instances = await serving(cloud, provider, count)
+    await provider.terminate(instances)
+    assert cloud.stopped() == ids(instances)
+    return ids(instances)
+
+
 class CloudContract(ProviderContract):
-    """Subclasses give the fixture `cloud`, the names of its actions, and a few ways to meddle."""
+    """Subclasses give their cloud's names for a few things, and their modules the fixture `cloud`."""
 
     LAUNCH = LIST = START = DELETE = ""
-    THROTTLED = ""
-    STOPPED = ""
+    THROTTLED = CANNOT_START = ""
     OTHER_MACHINE = ""
-
-    def retag(self, cloud, instance, key, value):
-        raise NotImplementedError
-
-    def put(self, cloud, instance, state):
-        """`stopping` or `stopped`."""
-        raise NotImplementedError
-
-    def refuse_starts(self, cloud):
-        raise NotImplementedError
-
-    def kept(self, cloud):
-        return sorted(name for name, state in cloud.states().items() if state == self.STOPPED)
-
-    @pytest.fixture
-    def connect(self, cloud, tmp_path):
-        def connect(configs=None, **settings):
-            usual = {"small": cloud.node_config(), "spot": cloud.node_config(spot=True)}
-            return provider_for(cloud, tmp_path, configs or usual, **settings)
-
-        return connect
 
     @pytest.fixture
     def caching(self, connect):
-        return lambda *configs, **settings: connect(*configs, cache_stopped_nodes=True, **settings)
-
-    async def serving(self, cloud, provider, count=1, node_type="small"):
-        instances = await launch(provider, node_type, count)
-        for instance in instances:
-            self.retag(cloud, instance.id, "ray-node-status", "up-to-date")
-        return instances
-
-    async def cached(self, cloud, provider, count=1):
-        instances = await self.serving(cloud, provider, count)
-        await provider.terminate(instances)
-        assert self.kept(cloud) == ids(instances)
-        return ids(instances)
+        return partial(connect, cache_stopped_nodes=True)
 
     async def test_a_lost_reply_and_a_crash_launch_nothing_twice(self, cloud, connect):
         attempt = await attempt_for(connect(), "small", 3)
@@ -94,7 +75,8 @@ class CloudContract(ProviderContract):
         attempt = await attempt_for(connect(), "small", 2)
         cloud.lose_reply(self.LAUNCH)
         await refusal(connect().launch(attempt))
-        edited = connect({"small" if edit == "machine" else "other": cloud.node_config(self.OTHER_MACHINE)})
+        name = "small" if edit == "machine" else "other"
+        edited = connect(types={name: cloud.node_config(self.OTHER_MACHINE)})
         assert ids(await edited.launch(attempt)) == cloud.live()
         assert len(cloud.live()) == 2
 
@@ -149,15 +131,15 @@ class CloudContract(ProviderContract):
     async def test_only_this_clusters_workers_are_listed_or_terminated(self, cloud, connect, tag):
         provider = connect()
         theirs, ours = await launch(provider, count=2)
-        self.retag(cloud, theirs.id, *tag)
+        cloud.retag(theirs.id, *tag)
         assert ids(await provider.instances()) == [ours.id]
         await provider.terminate([theirs, ours])
         assert cloud.live() == [theirs.id]
 
     async def test_set_up_runs_over_ssh_and_leaves_rays_status_tag(self, cloud, connect, sshd):
         report = "echo $RAY_CLOUD_INSTANCE_ID $RAY_CLOUD_INSTANCE_TYPE_NAME > started"
-        configs = {"small": cloud.node_config(self.OTHER_MACHINE)}
-        provider = connect(configs, auth=sshd.auth, worker={"start_commands": (report,)})
+        config = cloud.node_config(self.OTHER_MACHINE)
+        provider = connect(config, auth=sshd.auth, worker={"start_commands": (report,)})
         (instance,) = await launch(provider)
         assert cloud.tags(instance.id)["ray-node-status"] == "uninitialized"
         await provider.set_up("n1", replace(instance, address=""), Steps())
@@ -167,35 +149,35 @@ class CloudContract(ProviderContract):
 
     async def test_a_machine_whose_set_up_failed_is_not_kept(self, cloud, caching, sshd):
         provider = caching(auth=sshd.auth, worker={"setup_commands": ("exit 3",)})
-        (instance,) = await self.serving(cloud, provider)
+        (instance,) = await serving(cloud, provider)
         assert (await refusal(provider.set_up("n1", instance, Steps())))[0] == "setup"
         assert cloud.tags(instance.id)["ray-node-status"] == "update-failed"
         await provider.terminate([instance])
-        assert cloud.live() == self.kept(cloud) == []
+        assert cloud.live() == cloud.stopped() == []
 
     @pytest.mark.parametrize(
         "why", ["no caching", "spot", "not set up", "failed", "outdated", "type removed"]
     )
     async def test_what_would_never_be_reused_is_not_kept(self, cloud, connect, caching, why):
         node_type = "spot" if why == "spot" else "small"
-        (instance,) = await self.serving(cloud, caching(), node_type=node_type)
+        (instance,) = await serving(cloud, caching(), node_type=node_type)
         if why == "not set up":
-            self.retag(cloud, instance.id, "ray-node-status", "uninitialized")
+            cloud.retag(instance.id, "ray-node-status", "uninitialized")
         provider = {
             "no caching": connect(),
             "outdated": caching(worker={"launch_hash": "hash2"}),
-            "type removed": caching({"other": cloud.node_config()}),
+            "type removed": caching(types={"other": cloud.node_config()}),
         }.get(why, caching())
         await provider.terminate(
             [replace(instance, failure=Failure(kind="setup") if why == "failed" else None)]
         )
-        assert cloud.live() == self.kept(cloud) == []
+        assert cloud.live() == cloud.stopped() == []
 
     async def test_a_stopped_machine_is_listed_so_and_restarted_before_a_new_one_is_made(
         self, cloud, caching
     ):
         provider = caching()
-        old = await self.cached(cloud, provider)
+        old = await cached(cloud, provider)
         assert [(each.state, each.failure) for each in await provider.instances()] == [("stopped", None)]
         assert not await provider.reusable("spot")
         attempt = await attempt_for(provider, "small", 2)
@@ -206,13 +188,13 @@ class CloudContract(ProviderContract):
 
     async def test_stopping_twice_keeps_it(self, cloud, caching):
         provider = caching()
-        old = await self.cached(cloud, provider)
+        old = await cached(cloud, provider)
         await provider.terminate(await provider.instances())
-        assert self.kept(cloud) == old
+        assert cloud.stopped() == old
 
     @pytest.mark.parametrize("lost", ["START", "LAUNCH"])
     async def test_a_lost_reply_while_reusing_makes_nothing_twice(self, cloud, caching, lost):
-        old = await self.cached(cloud, caching(), 2)
+        old = await cached(cloud, caching(), 2)
         attempt = await attempt_for(caching(), "small", 3)
         cloud.lose_reply(getattr(self, lost))
         assert (await refusal(caching().launch(attempt)))[0] == "unknown"
@@ -222,20 +204,20 @@ class CloudContract(ProviderContract):
 
     async def test_f23_one_that_is_still_stopping_is_waited_for(self, cloud, caching):
         provider = caching()
-        (old,) = await self.cached(cloud, provider)
-        self.put(cloud, old, "stopping")
+        (old,) = await cached(cloud, provider)
+        cloud.stop(old, finished=False)
         attempt = await attempt_for(provider, "small", 2)
         launching = asyncio.create_task(provider.launch(attempt))
         await eventually(lambda: live(provider))
         assert not cloud.calls[self.START]
-        self.put(cloud, old, "stopped")
+        cloud.stop(old)
         assert ids(await launching) == cloud.live()
         assert old in cloud.live() and len(cloud.live()) == 2
 
     async def test_one_that_will_not_start_gives_way_to_a_new_one(self, cloud, caching):
         provider = caching()
-        old = await self.cached(cloud, provider)
-        self.refuse_starts(cloud)
+        old = await cached(cloud, provider)
+        cloud.fail(self.START, self.CANNOT_START)
         assert ids(await launch(provider)) == cloud.live() != old
         assert len(cloud.live()) == 1
         assert not await provider.reusable("small")
@@ -243,10 +225,10 @@ class CloudContract(ProviderContract):
     async def test_stopped_machines_that_an_edit_outdated_are_deleted_unless_ray_made_them(
         self, cloud, caching
     ):
-        ours, rays = await self.cached(cloud, caching(), 2)
-        self.retag(cloud, rays, "tidegate-attempt", "")
+        ours, rays = await cached(cloud, caching(), 2)
+        cloud.retag(rays, "tidegate-attempt", "")
         for provider, kept in [(caching(), [ours, rays]), (caching(worker={"launch_hash": "hash2"}), [rays])]:
             await provider.instances()
             await provider.maintain([])
-            assert self.kept(cloud) == kept
+            assert cloud.stopped() == kept
         assert not await provider.reusable("small")

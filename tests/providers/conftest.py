@@ -1,8 +1,20 @@
 import pytest
 
+from tests.providers.clouds import provider_for
 from tests.support.fake_ec2 import ec2  # noqa: F401
 from tests.support.fake_gce import gce  # noqa: F401
 from tests.support.sshd import sshd  # noqa: F401
+
+
+@pytest.fixture
+def connect(cloud, tmp_path):
+    """Gives a new provider on the test module's `cloud`: of these node types, or of this `small`."""
+
+    def connect(small=None, types=None, **settings):
+        usual = {"small": small or cloud.node_config(), "spot": cloud.node_config(spot=True)}
+        return provider_for(cloud, tmp_path, types or usual, **settings)
+
+    return connect
 
 
 @pytest.fixture(autouse=True)

@@ -3,8 +3,6 @@
 import asyncio
 import secrets
 
-import pytest
-
 from tidegate.events import Attempt
 
 PATIENCE_S = 60
@@ -62,13 +60,10 @@ async def until_live(provider, instances):
 
 
 class ProviderContract:
+    """Subclasses give the fixture `connect`: a new provider for the same cluster at each call."""
+
     node_type = "small"
     """A type of which three nodes can be had."""
-
-    @pytest.fixture
-    def connect(self):
-        """A function that gives a new provider for the same cluster each time, as a restart does."""
-        raise NotImplementedError
 
     async def bring_up(self, provider, node, instance):
         """Whatever else it takes for a launched instance to be listed."""

@@ -1,13 +1,11 @@
 import asyncio
 import base64
-import json
-from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.providers.clouds import CloudContract, launch, provider_for, refusal
+from tests.providers.clouds import CloudContract, cached, launch, refusal, serving
 from tests.providers.contract import attempt_for, ids
-from tests.support.fake_ec2 import IMAGE, LIMITS, ZONES
+from tests.support.fake_ec2 import IMAGE, LIMITS, ZONES, spot_warning
 from tidegate.events import Attempt, Failure
 from tidegate.events.errors import BadClusterFile
 from tidegate.providers.calls import Rate
@@ -17,29 +15,13 @@ from tidegate.providers.ec2 import api, interruptions
 class TestEc2(CloudContract):
     LAUNCH, LIST, START, DELETE = "RunInstances", "DescribeInstances", "StartInstances", "TerminateInstances"
     THROTTLED = "RequestLimitExceeded"
-    STOPPED = "stopped"
+    CANNOT_START = "InsufficientInstanceCapacity"
     OTHER_MACHINE = "m5.xlarge"
-
-    @pytest.fixture
-    def cloud(self, ec2):
-        return ec2
-
-    def retag(self, cloud, instance, key, value):
-        cloud.client.create_tags(Resources=[instance], Tags=[{"Key": key, "Value": value}])
-
-    def put(self, cloud, instance, state):
-        cloud.put(instance, state, "Client.UserInitiatedShutdown")
-
-    def refuse_starts(self, cloud):
-        cloud.fail("StartInstances", "InsufficientInstanceCapacity")
 
 
 @pytest.fixture
-def connect(ec2, tmp_path):
-    def connect(config=None, **settings):
-        return provider_for(ec2, tmp_path, {"small": config or ec2.node_config()}, **settings)
-
-    return connect
+def cloud(ec2):
+    return ec2
 
 
 @pytest.mark.parametrize(
@@ -62,6 +44,21 @@ def connect(ec2, tmp_path):
 async def test_refusals_are_classified_by_code(ec2, connect, code, kind):
     ec2.fail("RunInstances", code)
     assert await refusal(launch(connect())) == (kind, code)
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        ("InvalidParameterValue", "The parameter availabilityZone does not suit that network"),
+        ("InvalidPlacementGroup.InUse", "That group is in use in another availability zone"),
+        ("InvalidSubnetID.NotFound", "No such thing"),
+    ],
+)
+async def test_a_refusal_of_the_place_gives_way_to_the_next_subnet_as_with_ray(ec2, connect, code, message):
+    ec2.fail("RunInstances", code, times=2, message=message)
+    assert await refusal(launch(connect())) == ("no_capacity", code)
+    only_one = connect(ec2.node_config() | {"SubnetIds": ec2.subnets[:1]})
+    assert await refusal(launch(only_one)) == ("bad_config", code)
 
 
 async def test_a_misspelt_key_in_node_config_is_named(ec2, connect):
@@ -223,25 +220,47 @@ async def test_an_instance_that_dies_after_acceptance_says_why(ec2, connect, sta
 
 async def test_one_that_cannot_be_stopped_is_terminated(ec2, connect):
     provider = connect(cache_stopped_nodes=True)
-    (instance,) = await TestEc2().serving(ec2, provider)
+    (instance,) = await serving(ec2, provider)
     ec2.fail("StopInstances", "UnsupportedOperation")
     await provider.terminate([instance])
     assert ec2.states() == {instance.id: "terminated"}
 
 
-async def test_a_persistent_spot_request_is_cancelled_with_its_instance(ec2, connect):
-    market = {"MarketType": "spot", "SpotOptions": {"SpotInstanceType": "persistent"}}
-    provider = connect(ec2.node_config() | {"InstanceMarketOptions": market})
-    (instance,) = await launch(provider)
+PERSISTENT = {
+    "InstanceMarketOptions": {"MarketType": "spot", "SpotOptions": {"SpotInstanceType": "persistent"}}
+}
+
+
+async def with_spot_request(ec2, provider, node_type):
+    (instance,) = await launch(provider, node_type)
     ec2.machines[instance.id].spot_instance_request_id = "sir-1"
+    return instance
+
+
+@pytest.mark.parametrize("edit", [None, "node_config", "type removed"])
+async def test_an_instance_stays_until_its_persistent_spot_request_is_cancelled(ec2, connect, edit):
+    provider = connect(ec2.node_config() | PERSISTENT)
+    instance = await with_spot_request(ec2, provider, "small")
+    provider = {
+        "node_config": connect(worker={"launch_hash": "hash2"}),
+        "type removed": connect(types={"other": ec2.node_config()}),
+    }.get(edit, provider)
     ec2.fail("CancelSpotInstanceRequests", "RequestLimitExceeded")
     await refusal(provider.terminate([instance]))
     assert ec2.live() == [instance.id]
 
 
+@pytest.mark.parametrize(("launch_hash", "cancellations"), [("hash1", 0), ("hash2", 1)])
+async def test_other_spot_instances_need_no_permission_to_cancel(ec2, connect, launch_hash, cancellations):
+    instance = await with_spot_request(ec2, connect(), "spot")
+    ec2.fail("CancelSpotInstanceRequests", "UnauthorizedOperation")
+    await connect(worker={"launch_hash": launch_hash}).terminate([instance])
+    assert (ec2.live(), ec2.calls["CancelSpotInstanceRequests"]) == ([], cancellations)
+
+
 async def test_restarts_share_their_calls(ec2, connect):
     provider = connect(cache_stopped_nodes=True)
-    await TestEc2().cached(ec2, provider, 8)
+    await cached(ec2, provider, 8)
     assert len(await launch(provider, count=8)) == 8
     assert [ec2.calls[each] for each in ("StopInstances", "CreateTags", "StartInstances")] == [1, 1, 1]
 
@@ -273,23 +292,17 @@ async def test_a_throttled_attempt_asks_for_fewer(ec2, connect, monkeypatch):
     assert len(await provider.launch(attempt)) == 12
 
 
-def warning(instance, age_s):
-    sent = datetime.now(UTC) - timedelta(seconds=age_s)
-    return json.dumps(
-        {
-            "detail-type": "EC2 Spot Instance Interruption Warning",
-            "time": f"{sent:%Y-%m-%dT%H:%M:%SZ}",
-            "detail": {"instance-id": instance, "instance-action": "terminate"},
-        }
-    )
-
-
 async def test_f21_warnings_come_with_their_deadline_and_outlast_a_crash(ec2, connect, monkeypatch):
     monkeypatch.setattr(interruptions, "HIDDEN_S", 0)
     monkeypatch.setattr(interruptions, "WAIT_S", 0)
     sqs = ec2.direct("sqs")
     queue = sqs.create_queue(QueueName="spot")["QueueUrl"]
-    for body in [*[warning("i-old", 500)] * 12, "not JSON", '{"detail-type": "Other"}', warning("i-1", 30)]:
+    for body in [
+        *[spot_warning("i-old", 500)] * 12,
+        "not JSON",
+        '{"detail-type": "Other"}',
+        spot_warning("i-1", 30),
+    ]:
         sqs.send_message(QueueUrl=queue, MessageBody=body)
     for _ in range(2):
         assert await connect(interruption_queue=queue).interruptions() == {"i-1": pytest.approx(80, abs=10)}
@@ -304,7 +317,7 @@ async def test_a_queue_that_cannot_be_read_is_reported_once(ec2, connect, caplog
 
 
 @pytest.fixture
-def priced(ec2, tmp_path):
+def priced(ec2, connect):
     ec2.spot_prices = {(ZONES[0], "m5.large"): 0.04, (ZONES[1], "m5.large"): 0.03}
     configs = {
         "head": ec2.node_config(),
@@ -313,7 +326,7 @@ def priced(ec2, tmp_path):
         "spot-b": ec2.node_config(spot=True) | {"SubnetIds": ec2.subnets[1:]},
         "unquoted": ec2.node_config("m5.xlarge", spot=True),
     }
-    return lambda *names: provider_for(ec2, tmp_path, {name: configs[name] for name in names or configs})
+    return lambda *names: connect(types={name: configs[name] for name in names or configs})
 
 
 async def test_prices_are_by_market_and_zone_and_list_prices_are_kept(ec2, priced):

@@ -49,8 +49,18 @@ def test_on_ec2_a_worker_runs_a_task_is_stopped_is_restarted_and_rejoins_a_new_h
 ):
     with scaled(ec2, cache_stopped_nodes=True) as cluster:
         with ray.driver() as driver:
-            driver.run("import os; where = ray.remote(lambda: os.environ['RAY_CLOUD_INSTANCE_ID'])")
-            instance = driver.eval("ray.get(where.remote())")
+            driver.run(f"""
+                @ray.remote
+                def where():
+                    while not os.path.exists("{tmp_path}/go"):
+                        time.sleep(0.05)
+                    return os.environ["RAY_CLOUD_INSTANCE_ID"]
+
+                first = where.remote()
+            """)
+            wait_for(lambda: cluster.daemon.events(SetupFinished))  # Only then is the machine worth keeping.
+            (tmp_path / "go").touch()
+            instance = driver.eval("ray.get(first)")
             wait_for(lambda: ec2.states() == {instance: "stopped"})
             assert len(cluster.daemon.events(DrainAccepted)) == 1
 

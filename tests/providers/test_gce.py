@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from tests.providers.clouds import CloudContract, launch, provider_for, refusal
+from tests.providers.clouds import CloudContract, cached, launch, refusal, serving
 from tests.providers.contract import attempt_for, eventually, ids, live
 from tidegate.events import Failure
 from tidegate.events.errors import BadClusterFile
@@ -14,29 +14,13 @@ from tidegate.providers.gce.request import instance_name
 class TestGce(CloudContract):
     LAUNCH, LIST, START, DELETE = "insert", "list", "start", "delete"
     THROTTLED = "rateLimitExceeded"
-    STOPPED = "TERMINATED"
+    CANNOT_START = "invalid"
     OTHER_MACHINE = "n2-standard-8"
-
-    @pytest.fixture
-    def cloud(self, gce):
-        return gce
-
-    def retag(self, cloud, instance, key, value):
-        cloud.tags(instance)[key] = value
-
-    def put(self, cloud, instance, state):
-        cloud.machines[instance]["status"] = {"stopping": "STOPPING", "stopped": "TERMINATED"}[state]
-
-    def refuse_starts(self, cloud):
-        cloud.fail("start", "invalid")
 
 
 @pytest.fixture
-def connect(gce, tmp_path):
-    def connect(config=None, **settings):
-        return provider_for(gce, tmp_path, {"small": config or gce.node_config()}, **settings)
-
-    return connect
+def cloud(gce):
+    return gce
 
 
 @pytest.mark.parametrize(
@@ -111,15 +95,24 @@ async def test_a_machine_that_happens_to_have_the_name_is_not_taken(gce, connect
     assert ids(await connect().launch(attempt)) == [instance_name("demo", attempt.id, 1)]
 
 
+async def test_machines_that_listings_do_not_show_yet_are_not_taken_for_refused(gce, connect):
+    gce.listing_lags, gce.capacity["n2-standard-2"] = True, 2
+    attempt = await attempt_for(connect(), "small", 3)
+    assert ids(await connect().launch(attempt)) == gce.live()
+    assert (len(gce.live()), gce.calls["get"]) == (2, 2)
+    gce.forget_requests()
+    assert ids(await connect().launch(attempt)) == gce.live()
+
+
 async def test_a_slow_machine_is_returned_as_pending(gce, connect, monkeypatch):
-    monkeypatch.setattr("tidegate.providers.gce.provider.OPERATION_WAIT_S", 0.05)
+    monkeypatch.setattr("tidegate.providers.gce.provider.OPERATION_WAIT_S", 0)
     gce.operation_s = 1000
     assert [(each.state, each.address) for each in await launch(connect())] == [("pending", "")]
 
 
 async def test_a_start_that_finds_no_capacity_does_not_stop_the_others(gce, connect):
     provider = connect(cache_stopped_nodes=True)
-    await TestGce().cached(gce, provider, 2)
+    await cached(gce, provider, 2)
     gce.capacity["n2-standard-2"] = 1
     assert ids(await launch(provider, count=2)) == gce.live()
     assert len(gce.live()) == 1
@@ -136,9 +129,9 @@ async def test_f22_a_deletion_that_never_completes_holds_up_nothing(gce, connect
     assert len(await launch(provider)) == 1
 
 
-async def test_a_preempted_machine_leaves_nothing_behind(gce, tmp_path):
+async def test_a_preempted_machine_leaves_nothing_behind(gce, connect):
     legacy = gce.node_config() | {"scheduling": [{"preemptible": True}]}
-    provider = provider_for(gce, tmp_path, {"legacy": legacy, "spot": gce.node_config(spot=True)})
+    provider = connect(types={"legacy": legacy, "spot": gce.node_config(spot=True)})
     for instance in [*await launch(provider, "legacy"), *await launch(provider, "spot")]:
         gce.preempt(instance.id)
     (left,) = await provider.instances()
@@ -151,7 +144,7 @@ async def test_one_with_a_local_ssd_is_deleted_since_it_cannot_be_stopped(gce, c
     config = gce.node_config()
     config["disks"].append({"type": "SCRATCH", "initializeParams": {"diskType": "local-ssd"}})
     provider = connect(config, cache_stopped_nodes=True)
-    await provider.terminate(await TestGce().serving(gce, provider))
+    await provider.terminate(await serving(gce, provider))
     assert gce.states() == {}
 
 
@@ -202,10 +195,10 @@ async def test_a_misspelt_key_in_node_config_is_named_before_any_launch(gce, con
         assert caught.value.kind == "bad_config"
 
 
-async def test_names_that_gce_forbids_are_encoded_and_stay_apart(gce, tmp_path):
+async def test_names_that_gce_forbids_are_encoded_and_stay_apart(gce, connect):
     types = ["ray.worker.default", "ray-worker-default", "Ray.Worker.Default", "g" * 80]
     configs = dict.fromkeys(types, gce.node_config())
-    provider = provider_for(gce, tmp_path, configs, name="My_Cluster" * 8)
+    provider = connect(types=configs, name="My_Cluster" * 8)
     await asyncio.gather(*(launch(provider, node_type) for node_type in types))
     assert sorted(each.node_type for each in await eventually(provider.instances)) == sorted(types)
 
@@ -230,7 +223,7 @@ def test_bad_settings_name_their_key(connect):
 
 
 @pytest.fixture
-def varied(gce, tmp_path):
+def varied(gce, connect):
     t4s = {"guestAccelerators": [{"acceleratorType": "nvidia-tesla-t4", "acceleratorCount": 2}]}
     configs = {name: gce.node_config(name) for name in ("n2-standard-2", "n2d-standard-2", "g2-standard-4")}
     configs |= {name: gce.node_config(name) for name in ("n2-custom-4-8192", "e2-micro", "misspelt")}
@@ -238,7 +231,7 @@ def varied(gce, tmp_path):
         "t4": gce.node_config("n1-standard-8") | t4s,
         "t4-spot": gce.node_config("n1-standard-8", True) | t4s,
     }
-    return provider_for(gce, tmp_path, configs)
+    return connect(types=configs)
 
 
 async def test_resources_are_filled_in_as_ray_does_on_aws(varied):

@@ -1,8 +1,8 @@
 """What a real daemon makes of EC2's own answers."""
 
-from tests.providers.test_ec2 import warning
 from tests.runtime.fake_gcs import NODE
 from tests.runtime.stage import Stage
+from tests.support.fake_ec2 import spot_warning
 from tests.support.ray_cluster import wait_for
 from tidegate.events import AttemptFailed, InterruptionNoticed, PricesChanged
 
@@ -30,7 +30,7 @@ def test_f16_f17_f21_short_zones_give_way_to_the_next_type_and_a_warned_node_is_
         assert failed == [(first, "no_capacity", False), (second, "no_capacity", True)]
 
         warned = next(name for name, each in ec2.machines.items() if each.lifecycle == "spot")
-        sqs.send_message(QueueUrl=queue, MessageBody=warning(warned, 0))
+        sqs.send_message(QueueUrl=queue, MessageBody=spot_warning(warned, 0))
         wait_for(lambda: stage.launched() == 4)
         (notice,) = daemon.events(InterruptionNoticed)
         assert 60 < notice.deadline_s <= 120

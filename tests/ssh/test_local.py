@@ -134,3 +134,9 @@ def test_f24_a_change_of_hosts_retires_one_keeps_one_and_adds_one(sshd, tmp_path
             list_hosts(B, C)
             assert wait_for(lambda: joined(B, C))[B] == before[B]
             assert [drain.reason for drain in daemon.events(DrainRequested)] == ["outdated"]
+
+
+@pytest.mark.parametrize("head_ip", [None, 5])
+def test_a_head_ip_that_is_no_text_is_named(local, head_ip):
+    with pytest.raises(BadClusterFile, match=r"provider\.head_ip: Expected `str`"):
+        local(provider=section(A) | {"head_ip": head_ip})

@@ -159,7 +159,8 @@ async def test_two_set_ups_at_once_run_each_command_once(rig):
 
 
 async def test_a_background_command_outlives_its_step_and_blocks_no_other(rig):
-    await rig.set_up(setup_commands=["nohup sleep 600 >/dev/null 2>&1 & echo $! > ~/pid; sleep 0.1", mark(2)])
+    background = "nohup sh -c 'echo $$ > ~/pid; exec sleep 600' >/dev/null 2>&1 &"
+    await rig.set_up(setup_commands=[f"{background} until [ -s ~/pid ]; do sleep 0.02; done", mark(2)])
     sleeper = psutil.Process(int((rig.home / "pid").read_text()))
     assert sleeper.status() != psutil.STATUS_ZOMBIE
     sleeper.kill()

@@ -10,6 +10,7 @@ import json
 import os
 import time
 from collections import defaultdict
+from datetime import UTC, datetime, timedelta
 from urllib.parse import parse_qsl, urlencode
 from xml.etree import ElementTree
 
@@ -53,6 +54,18 @@ def moto_app(service):
 
 def members(params, prefix):
     return [value for key, value in params.items() if key.startswith(f"{prefix}.")]
+
+
+def spot_warning(instance, age_s):
+    """As EventBridge puts it on a queue."""
+    sent = datetime.now(UTC) - timedelta(seconds=age_s)
+    return json.dumps(
+        {
+            "detail-type": "EC2 Spot Instance Interruption Warning",
+            "time": f"{sent:%Y-%m-%dT%H:%M:%SZ}",
+            "detail": {"instance-id": instance, "instance-action": "terminate"},
+        }
+    )
 
 
 class FakeEc2(FakeCloud):
@@ -128,6 +141,15 @@ class FakeEc2(FakeCloud):
     def tags(self, instance):
         with self.lock:
             return {tag["key"]: tag["value"] for tag in self.machines[instance].get_tags()}
+
+    def stopped(self):
+        return sorted(name for name, state in self.states().items() if state == "stopped")
+
+    def retag(self, instance, key, value):
+        self.client.create_tags(Resources=[instance], Tags=[{"Key": key, "Value": value}])
+
+    def stop(self, instance, finished=True):
+        self.put(instance, "stopped" if finished else "stopping", "Client.UserInitiatedShutdown")
 
     def put(self, instance, state, reason=None):
         """Change an instance as EC2 itself would."""

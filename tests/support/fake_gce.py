@@ -105,6 +105,8 @@ class FakeGce(FakeCloud):
         """What an operation fails with past that."""
         self.operation_s = 0
         self.page_size = 500
+        self.listing_lags = False
+        """Listings show no machine, though each can be had by its name."""
         self.skus = None
         """As (description, region, dollars). None denies access, as where the API is not enabled."""
         self.orphaned_disks = 0
@@ -148,6 +150,15 @@ class FakeGce(FakeCloud):
     def tags(self, name):
         self.states()
         return self.machines[name]["labels"]
+
+    def stopped(self):
+        return sorted(name for name, status in self.states().items() if status == "TERMINATED")
+
+    def retag(self, name, key, value):
+        self.tags(name)[key] = value
+
+    def stop(self, name, finished=True):
+        self.machines[name]["status"] = "TERMINATED" if finished else "STOPPING"
 
     def preempt(self, name):
         with self.lock:
@@ -241,6 +252,7 @@ class FakeGce(FakeCloud):
         size, start = int(request.query.get("maxResults", 500)), int(request.query.get("pageToken", 0))
         require(size <= 500, "maxResults is too large")
         found = [each for each in self.machines.values() if matches(each, request.query.get("filter", ""))]
+        found = [] if self.listing_lags else found
         end = start + min(size, self.page_size)
         return {"items": found[start:end], **({"nextPageToken": str(end)} if end < len(found) else {})}
 
