@@ -64,6 +64,7 @@ class Claim:
         self._mark = Mark(log_id, f"process {os.getpid()} on {socket.gethostname()}")
         self._key = b""
         self._session: str | None = None
+        self._renewed = float("-inf")
         self._turn = asyncio.Lock()
         self._ray_pulse: tuple[float, int] | None = None
         self._ray_heard = float("-inf")
@@ -76,12 +77,14 @@ class Claim:
             await self._outwait_ray((await self._read())[1].ray_last_words)
             while not await self._succeed():
                 pass
-            self._session = session
+            self._session, self._renewed = session, time.monotonic()
 
     async def confirm(self) -> None:
         """Raise unless the cluster is still ours. A replacement is claimed anew."""
         if self._gcs.session != self._session:
             await self.take()
+        elif time.monotonic() - self._renewed > STALE_AFTER_S / 2:  # We were paused or cut off.
+            await self._renew()
         self._refuse_if_ray_scales()
 
     async def run(self) -> None:
@@ -89,9 +92,7 @@ class Claim:
         while True:
             await asyncio.sleep(RENEW_INTERVAL_S)
             with suppress(RayProblem):  # The load watcher tells of these.
-                async with self._turn:
-                    if self._gcs.session == self._session:
-                        await self._renew()
+                await self._renew()
 
     async def release(self) -> None:
         """Spare the next daemon the wait for our mark to go stale."""
@@ -116,14 +117,19 @@ class Claim:
         return added
 
     async def _renew(self) -> None:
-        key, mark = await self._read()
-        if key > self._key:
-            if mark.log == self._mark.log:
-                raise Deposed(f"another daemon ({mark.holder}) has taken charge of this cluster")
-            raise self._scaled_by(mark)
-        await self._listen_to_ray()
-        self._mark = replace(self._mark, beat=self._mark.beat + 1)
-        await self._write(self._mark)
+        async with self._turn:
+            if self._gcs.session != self._session:
+                return
+            began = time.monotonic()
+            key, mark = await self._read()
+            if key > self._key:
+                if mark.log in ("", self._mark.log):  # One that has let go again is no reason to exit.
+                    raise Deposed(f"another daemon ({mark.holder}) has taken charge of this cluster")
+                raise self._scaled_by(mark)
+            await self._listen_to_ray()
+            self._mark = replace(self._mark, beat=self._mark.beat + 1)
+            await self._write(self._mark)
+            self._renewed = began
 
     async def _read(self) -> tuple[bytes, Mark]:
         while keys := (await self._gcs.call(wire.KV_KEYS, prefix=PREFIX, namespace=NAMESPACE)).results:

@@ -39,12 +39,12 @@ async def test_missing_tls_files_are_named(tmp_path):
 
 
 async def test_a_closed_port_and_a_silent_one_are_unreachable(monkeypatch):
-    monkeypatch.setattr(gcs_module, "CONNECT_TIMEOUT_S", 0.3)
     with socket.socket() as port:
         port.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{port.getsockname()[1]}"
         assert "Connection refused" in str(await problem_with(address, {}))
         port.listen()
+        monkeypatch.setattr(gcs_module, "CONNECT_TIMEOUT_S", 0.3)
         silent = await problem_with(address, {})
     assert (silent.reason, "no answer within 0.3 s" in str(silent)) == ("unreachable", True)
 

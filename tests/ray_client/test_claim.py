@@ -65,7 +65,18 @@ async def test_a_stale_mark_is_replaced_and_its_owner_stops_if_it_wakes(gcs, mon
     await frozen.take()
     await Claim(gcs, "b").take()
     with pytest.raises(AlreadyScaled):
+        await frozen.confirm()  # Before any load is reported, and so before it could launch.
+    with pytest.raises(AlreadyScaled):
         await frozen.run()
+
+
+async def test_the_loser_of_a_race_for_one_log_does_not_make_the_winner_exit(gcs):
+    winner, loser = Claim(gcs, "a"), Claim(gcs, "a")
+    await winner.take()
+    await loser.take()
+    await loser.release()
+    with pytest.raises(Deposed):
+        await winner.run()
 
 
 async def test_of_daemons_that_start_together_one_wins(gcs):
