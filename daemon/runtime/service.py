@@ -75,7 +75,6 @@ def serve(main: Callable[[Service], Job]) -> None:
     handler.setFormatter(_Lines())
     logging.getLogger().addHandler(handler)
     logging.getLogger("tidegate").setLevel(logging.INFO)
-    logging.getLogger("asyncio").setLevel(logging.ERROR)  # It warns of every TLS connection that ends.
     os.environ.pop("TIDEGATE_NATS", None)  # Its password is not for the programs that we start.
     service = Service()
     try:

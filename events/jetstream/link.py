@@ -30,6 +30,9 @@ NO_ROOM: Final = ("insufficient", "resource limits exceeded", "maximum bytes", "
 T = TypeVar("T")
 logger = logging.getLogger(__name__)
 
+# The way in which nats-py starts TLS makes asyncio warn, of nothing, whenever such a connection ends.
+logging.getLogger("asyncio").addFilter(lambda record: "eof_received()" not in str(record.msg))
+
 
 class Link:
     """A connection that outlives its server's restarts."""

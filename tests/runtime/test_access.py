@@ -154,6 +154,17 @@ async def test_a_server_whose_certificate_is_not_trusted_gets_no_password(three,
             pass
 
 
+async def test_a_tls_connection_that_the_server_ends_leaves_no_warning(three, caplog):
+    with pytest.raises(TidegateError, match="refused the user name or password"):
+        async with connect(three.url("nobody")):
+            pass
+    async with connect(three.url("reader")) as link:
+        link.client._transport.write(b"NONSENSE\r\n")
+        while link.client.is_connected:
+            await asyncio.sleep(0.01)
+    assert "eof_received" not in caplog.text
+
+
 async def test_a_replicated_log_has_one_winner_too(three):
     async with connect(three.url("daemon")) as one, connect(three.url("daemon")) as other:
         logs = [JetStreamLog(link, LogName("race")) for link in (one, other, one, other)]
