@@ -3,12 +3,12 @@
 import os
 import sys
 from importlib import import_module
-from importlib.metadata import version
-from typing import Annotated, Final
+from typing import Any, Final
 
-import typer
+import click
 
 from tidegate.events.errors import TidegateError
+from tidegate.events.words import plain
 
 COMMANDS: Final = (
     "demo",
@@ -28,31 +28,30 @@ COMMANDS: Final = (
 )
 
 
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        print(version("tidegate"))
-        raise typer.Exit
-
-
-def _top(
-    _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
-) -> None:
+class _Tidegate(click.Group):
     """An autoscaler for Ray that buys what is needed, and can say why."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except TidegateError as error:
+            print(f"tidegate: {plain(str(error), lines=True)}", file=sys.stderr)
+            sys.exit(error.exit_code)
+        except KeyboardInterrupt:
+            sys.exit(130)
+        except BrokenPipeError:  # As with `| head`. Python's own exit would try to flush again.
+            os._exit(0)
 
 
 def main() -> None:
     # nats-py would import it for WebSockets, which we do not use, at a cost of 0.2 s and 10 MB.
     sys.modules.setdefault("aiohttp", None)  # type: ignore[arg-type]
-    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-    app.callback()(_top)
+    settings = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
+    group = _Tidegate(help=_Tidegate.__doc__, context_settings=settings)
+    click.version_option(package_name="tidegate", message="%(version)s")(group)
     for name in [name for name in sys.argv[1:2] if name in COMMANDS] or COMMANDS:
-        app.command(name)(import_module(f"{__name__}.{name}").main)
-    try:
-        app(prog_name="tidegate")
-    except TidegateError as error:
-        from tidegate.daemon.cli.output import plain
-
-        print(f"tidegate: {plain(str(error), lines=True)}", file=sys.stderr)
-        sys.exit(error.exit_code)
-    except BrokenPipeError:
-        os._exit(0)
+        group.add_command(import_module(f"{__name__}.{name}").main, name)
+    group(prog_name="tidegate")

@@ -3,14 +3,15 @@
 import asyncio
 from collections.abc import Mapping
 from itertools import zip_longest
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Any
 
+import click
 from msgspec import to_builtins
 from msgspec.structs import asdict
-from typer import Option
 
-from tidegate.daemon.cli.options import ClusterFile
-from tidegate.daemon.cli.output import AsJson, console, plain, print_json, table
+from tidegate.daemon.cli import options
+from tidegate.daemon.cli.output import plain, print_json, print_table
 from tidegate.daemon.config import Config, read
 from tidegate.daemon.config.cloud import consult
 from tidegate.daemon.config.files import naming
@@ -18,13 +19,13 @@ from tidegate.daemon.core.prices import price_of
 from tidegate.events import NodeType, words
 from tidegate.providers.spec import WorkerSpec
 
-Commands = Annotated[
-    bool, Option("--commands", help="Also show each type's set-up commands, which may hold secrets.")
-]
 
-
-def main(file: ClusterFile, as_json: AsJson = False, commands: Commands = False) -> None:
-    """Validate a cluster file, and show how it is understood. Changes nothing."""
+@click.command()
+@options.cluster_file
+@options.flag("--commands", help="Also show each type's set-up commands, which may hold secrets.")
+@options.as_json
+def main(file: Path, commands: bool, as_json: bool) -> None:
+    """Validate a cluster file, and show how it is understood."""
     config = read(file)
     with naming(file):
         config, prices = asyncio.run(consult(config, with_prices=True))
@@ -34,9 +35,10 @@ def main(file: ClusterFile, as_json: AsJson = False, commands: Commands = False)
     _print_summary(config, prices)
     if commands:
         _print_commands(config)
-    for warning in config.warnings:
+    warnings = config.all_warnings
+    for warning in warnings:
         print(f"warning: {plain(warning)}")
-    with_warnings = f", with {words.counted(len(config.warnings), 'warning')}" if config.warnings else ""
+    with_warnings = f", with {words.counted(len(warnings), 'warning')}" if warnings else ""
     print(plain(f"{file} can be used{with_warnings}."))
 
 
@@ -65,7 +67,7 @@ def _as_json(config: Config, prices: Mapping[str, float], commands: bool) -> dic
         del types[name]["digest"]
         if commands:
             types[name] |= {"commands": _commands(worker), "docker": worker.docker}
-    cluster = asdict(config.cluster) | {"node_types": types, "warnings": config.warnings}
+    cluster = asdict(config.cluster) | {"node_types": types, "warnings": config.all_warnings}
     del cluster["digest_key"]
     return cluster
 
@@ -91,7 +93,7 @@ def _print_summary(config: Config, prices: Mapping[str, float]) -> None:
     limits += "" if cap is None else f" and {words.dollars(cap)} an hour"
     speed = "unlimited" if cluster.upscaling_speed is None else f"{cluster.upscaling_speed:g}"
     print(plain(f"Cluster {cluster.name} on {cluster.provider}: at most {limits}, upscaling speed {speed}"))
-    console.print(table(["Type", "Resources", "Workers", "Idle limit", "Per hour>"], rows))
+    print_table(["Type", "Resources", "Workers", "Idle limit", "Per hour>"], rows)
 
 
 def _print_commands(config: Config) -> None:

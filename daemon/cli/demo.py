@@ -6,14 +6,15 @@ import sys
 from collections import deque
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, Final
+from typing import Final
 
-import typer
+import click
 from rich.console import Group
 from rich.live import Live
 from rich.text import Text
 
-from tidegate.daemon.cli.output import AsJson, console, print_json, table
+from tidegate.daemon.cli import options
+from tidegate.daemon.cli.output import console, print_json, print_table
 from tidegate.daemon.cli.status import render
 from tidegate.daemon.core.view import View
 from tidegate.daemon.history.status import status_of
@@ -21,11 +22,6 @@ from tidegate.events.words import plain
 
 THIS_PROGRAM: Final = (sys.executable, "-P", "-c", "from tidegate.daemon.cli import main; main()")
 RECENT_LINES: Final = 8
-
-Keep = Annotated[
-    Path | None,
-    typer.Option(metavar="DIR", help="Keep the log in this new directory, for `explain` and `timeline`."),
-]
 
 
 class _Silence:
@@ -71,12 +67,23 @@ class _Screen:
         self._live.update(Group(self._caption, body), refresh=True)
 
 
-def main(keep: Keep = None, as_json: AsJson = False) -> None:
-    """Watch a private Ray cluster on this machine scale up and down, in about a minute."""
+@click.command()
+@click.option(
+    "--keep",
+    type=options.PATH,
+    metavar="DIR",
+    help="Keep the log in this new directory, for `explain` and `timeline`.",
+)
+@options.as_json
+def main(keep: Path | None, as_json: bool) -> None:
+    """Watch a private Ray cluster scale up and down on this machine.
+
+    It takes about a minute, and touches no other Ray.
+    """
     from tidegate.daemon.runtime.demo import run_demo
 
-    if console.is_terminal and not as_json:
-        with Live(console=console, auto_refresh=False, transient=True) as live:
+    if console().is_terminal and not as_json:
+        with Live(console=console(), auto_refresh=False, transient=True) as live:
             outcome = asyncio.run(run_demo(THIS_PROGRAM, _Screen(live), keep))
     else:
         outcome = asyncio.run(run_demo(THIS_PROGRAM, _Silence() if as_json else _Transcript(), keep))
@@ -85,7 +92,7 @@ def main(keep: Keep = None, as_json: AsJson = False) -> None:
         return
     columns = outcome.needed, outcome.launched, outcome.removed
     rows = [[name, *(str(column[name]) for column in columns)] for name in outcome.needed]
-    console.print(table(["Node type", "needed>", "launched>", "removed>"], rows))
+    print_table(["Node type", "needed>", "launched>", "removed>"], rows)
     needed, launched, _ = (sum(column.values()) for column in columns)
     print(
         f"Launched {launched} nodes for work that needed {needed}. Every task finished, and no node is left."

@@ -1,67 +1,72 @@
 """`tidegate events`."""
 
+import os
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
-from tidegate.daemon.cli.logs import LiveLog, LogFile, Since, Until, open_log, point
-from tidegate.daemon.cli.options import ClusterName, Nats, Shadow, StateDir, place
-from tidegate.daemon.cli.output import AsJson, console
+from tidegate.daemon.cli import logs, options
+from tidegate.daemon.cli.logs import LiveLog, open_log, point
 from tidegate.daemon.core.snapshot import take
 from tidegate.daemon.history.kinds import of_kinds
 from tidegate.daemon.history.lookup import about
 from tidegate.daemon.history.points import Point
+from tidegate.daemon.runtime.place import Place
 from tidegate.events import Command, Event, Moment, export
 from tidegate.events.codec import encode
 from tidegate.events.sentences import is_failure, sentence
 from tidegate.events.words import counted
 
-Nodes = Annotated[
-    list[str] | None, typer.Option("--node", metavar="NODE", help="Only those about this node.")
-]
-Kinds = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--kind", "--type", metavar="KIND", help="A type or a word of one (launch), decisions or failures."
-    ),
-]
-ExportTo = Annotated[
-    Path | None,
-    typer.Option(
-        "--export", "-o", metavar="FILE", help="Write a file that `replay` reads. FILE.gz is compressed."
-    ),
-]
 
-
+@click.command()
+@logs.log_file
+@click.option("--node", "nodes", multiple=True, metavar="NODE", help="Only those about this node.")
+@click.option(
+    "--kind",
+    "--type",
+    "kinds",
+    multiple=True,
+    metavar="KIND",
+    help="A type or a word of one (launch), decisions or failures.",
+)
+@logs.since
+@logs.until
+@options.flag("--follow", "-f", help="Go on as events come.")
+@click.option(
+    "--export",
+    "-o",
+    "export_to",
+    type=options.PATH,
+    metavar="FILE",
+    help="Write a file that `replay` reads. FILE.gz is compressed.",
+)
+@options.as_json
+@logs.live_log
 def main(
-    file: LogFile = None,
-    nodes: Nodes = None,
-    kinds: Kinds = None,
-    since: Since = None,
-    until: Until = None,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on as events come.")] = False,
-    export_to: ExportTo = None,
-    as_json: AsJson = False,
-    state_dir: StateDir = None,
-    nats: Nats = None,
-    cluster: ClusterName = None,
-    shadow: Shadow = False,
+    file: Path | None,
+    nodes: tuple[str, ...],
+    kinds: tuple[str, ...],
+    since: str | None,
+    until: str | None,
+    follow: bool,
+    export_to: Path | None,
+    as_json: bool,
+    where: Place,
 ) -> None:
     """Print the log, or export it."""
     if export_to and (file or nodes or kinds or follow):
-        raise typer.BadParameter(
+        raise click.UsageError(
             "an export is a whole stretch of the live log: narrow it with --since and --until"
         )
     if follow and (file or until):
-        raise typer.BadParameter("--follow goes with the live log, and not with --until")
+        raise click.UsageError("--follow goes with the live log, and not with --until")
     try:
         wanted = of_kinds(_each(kinds)) if kinds else None
     except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint="--kind") from None
-    with open_log(file, place(state_dir, nats, cluster, shadow)) as log:
+        raise click.BadParameter(str(error), param_hint="--kind") from None
+    with open_log(file, where) as log:
         first, last = point(log, "--since", since), point(log, "--until", until)
         if isinstance(log, LiveLog):
             log.follows = follow
@@ -72,8 +77,8 @@ def main(
         _print(filter(wanted, events), as_json, follow)
 
 
-def _each(options: list[str]) -> list[str]:
-    return [name.strip() for option in options for name in option.split(",") if name.strip()]
+def _each(lists: Iterable[str]) -> list[str]:
+    return [name.strip() for each in lists for name in each.split(",") if name.strip()]
 
 
 def _export(log: LiveLog, since: Point | None, until: Point | None, path: Path | None) -> None:
@@ -81,7 +86,7 @@ def _export(log: LiveLog, since: Point | None, until: Point | None, path: Path |
     whole = view.seq == (log.start.seq if log.start else 0)
     start, last_seq = log.start if whole else take(view), log.position(until)
     if last_seq < view.seq:
-        raise typer.BadParameter("--since lies after --until")
+        raise click.UsageError("--since lies after --until")
     if path is None:
         export.write(sys.stdout.buffer, events, last_seq, start)
     else:
@@ -90,7 +95,8 @@ def _export(log: LiveLog, since: Point | None, until: Point | None, path: Path |
 
 
 def _print(events: Iterable[Event], as_json: bool, at_once: bool) -> None:
-    coloured = console.is_terminal and not console.no_color
+    coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    event = None
     for event in events:
         if as_json:
             sys.stdout.buffer.write(encode(event) + b"\n")
@@ -98,6 +104,8 @@ def _print(events: Iterable[Event], as_json: bool, at_once: bool) -> None:
             print(line(event, coloured))
         if at_once:
             sys.stdout.flush()
+    if event is None and not as_json:
+        print("No event matches.", file=sys.stderr)
 
 
 def line(event: Event, coloured: bool = False) -> str:
@@ -106,7 +114,7 @@ def line(event: Event, coloured: bool = False) -> str:
     if not coloured:
         return text
     failed = is_failure(event)
-    return typer.style(
+    return click.style(
         text,
         fg="red" if failed else None,
         bold=isinstance(event, Command) or None,

@@ -2,39 +2,34 @@
 
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
-from tidegate.daemon.cli.logs import LiveLog, Until, open_log, point
-from tidegate.daemon.cli.options import ClusterName, Nats, Shadow, StateDir, place
-from tidegate.daemon.cli.output import AsJson, print_json
+from tidegate.daemon.cli import logs, options
+from tidegate.daemon.cli.logs import LiveLog, open_log, point
+from tidegate.daemon.cli.output import print_json
 from tidegate.daemon.core import report
 from tidegate.daemon.history.explain import explain_demand, explain_node
 from tidegate.daemon.history.lookup import find_in_log, find_in_view
 from tidegate.daemon.history.problems import problems
 from tidegate.daemon.history.status import node_status
+from tidegate.daemon.runtime.place import Place
 from tidegate.events.words import plain
 
 
-def main(
-    node: Annotated[
-        str | None, typer.Argument(help="Our id for a node, its instance id, its address or Ray's node id.")
-    ] = None,
-    file: Annotated[
-        Path | None, typer.Option("--log", metavar="FILE", help="An export. Default: the live log.")
-    ] = None,
-    until: Until = None,
-    as_json: AsJson = False,
-    state_dir: StateDir = None,
-    nats: Nats = None,
-    cluster: ClusterName = None,
-    shadow: Shadow = False,
-) -> None:
-    """Say why a node was launched, is kept or was removed. Without one, say why demand waits."""
+@click.command()
+@click.argument("node", required=False)
+@click.option("--log", "file", type=options.PATH, metavar="FILE", help="An export. Default: the live log.")
+@logs.until
+@options.as_json
+@logs.live_log
+def main(node: str | None, file: Path | None, until: str | None, as_json: bool, where: Place) -> None:
+    """Say why a node was launched, is kept or was removed.
+
+    NODE is our id, its instance id, its address or Ray's node id. Without one, say why demand waits.
+    """
     if node and node.endswith((".jsonl", ".gz")):
-        raise typer.BadParameter(f"to read a file, write --log {node}")
-    where = place(state_dir, nats, cluster, shadow)
+        raise click.UsageError(f"to read a file, write --log {node}")
     with open_log(file, where) as log:
         end = point(log, "--until", until)
         view = log.view(end)

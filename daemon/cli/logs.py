@@ -5,17 +5,18 @@ from bisect import bisect_left, bisect_right
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, wraps
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, cast
+from typing import TYPE_CHECKING, Any, Final, cast
 
-import typer
+import click
 
+from tidegate.daemon.cli import options
 from tidegate.daemon.core.snapshot import Snapshot
 from tidegate.daemon.core.view import View
 from tidegate.daemon.history.export import Export
-from tidegate.daemon.history.points import Point, parse_point, when
+from tidegate.daemon.history.points import EXAMPLES, Point, parse_point, when
 from tidegate.daemon.history.replay import Recording
 from tidegate.daemon.runtime.place import Place
 from tidegate.events import Event
@@ -26,10 +27,26 @@ if TYPE_CHECKING:
     from tidegate.daemon.runtime.reader import Reader
 
 Batches = AsyncGenerator[Sequence[Event], None]
-LogFile = Annotated[Path | None, typer.Argument(metavar="LOG", help="An export. Default: the live log.")]
-_POINT = "an event's number, a time (14:05, 2027-01-02T14:05Z) or an age (10m, 2h ago)"
-Since = Annotated[str | None, typer.Option(metavar="SEQ_OR_TIME", help=f"From this point on: {_POINT}.")]
-Until = Annotated[str | None, typer.Option(metavar="SEQ_OR_TIME", help=f"Up to this point: {_POINT}.")]
+
+log_file: Final = click.argument("file", type=options.PATH, required=False, metavar="[LOG.jsonl]")
+since: Final = click.option("--since", metavar="SEQ_OR_TIME", help=f"From this point on: {EXAMPLES}.")
+until: Final = click.option("--until", metavar="SEQ_OR_TIME", help=f"Up to this point: {EXAMPLES}.")
+
+
+def live_log(main: options.Main) -> options.Main:
+    """The options that say where the live log is. The command gets them as `where`."""
+
+    @options.state_dir
+    @options.nats
+    @options.setting("--cluster", metavar="NAME", help="Which log, where NATS holds several.")
+    @options.flag("--shadow", help="Read the log of `run --shadow`.")
+    @wraps(main)
+    def placed(
+        state_dir: Path | None, nats: str | None, cluster: str | None, shadow: bool, **rest: Any
+    ) -> None:
+        main(where=Place.of(state_dir, nats, cluster, shadow), **rest)
+
+    return placed
 
 
 class LiveLog:
@@ -49,6 +66,10 @@ class LiveLog:
     @cached_property
     def last_seq(self) -> int:
         return self._run(self._reader.last_seq())
+
+    @cached_property
+    def begins(self) -> datetime:
+        return self.start.at if self.start else self._time_of(1)
 
     def events(self, since: Point | None = None, until: Point | None = None) -> Iterator[Event]:
         return self._read(self._before(since), None if self.follows else self.position(until))
@@ -135,11 +156,9 @@ def point(log: Recording, option: str, text: str | None) -> Point | None:
     try:
         found = parse_point(text, datetime.now(UTC), log.begins if isinstance(log, Export) else None)
     except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint=option) from None
-    if option == "--until" and isinstance(log, Export) and isinstance(found, datetime) and found < log.begins:
-        raise TidegateError(f"this log reaches back only to {when(log.begins)}")
-    if option == "--until" and (start := log.start):
-        early = found < start.seq if isinstance(found, int) else found < start.at
-        if early:
-            raise TidegateError(f"this log reaches back only to event {start.seq}, at {when(start.at)}")
+        raise click.BadParameter(str(error), param_hint=option) from None
+    if option == "--until":
+        first = log.start.seq if log.start else 1
+        if found < first if isinstance(found, int) else found < log.begins:
+            raise TidegateError(f"this log reaches back only to event {first}, at {when(log.begins)}")
     return found

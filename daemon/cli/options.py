@@ -1,48 +1,44 @@
-"""The options that say where the log is, and those that `run` and `worker` share."""
+"""The arguments and options that several commands share."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Final
+from typing import Any, Final
 
-from typer import Argument, Option
+import click
 
-from tidegate.daemon.runtime.place import Place, default_state_dir
+Main = Callable[..., None]
 
-StateDir = Annotated[
-    Path | None,
-    Option(
-        "--state-dir",
-        envvar="TIDEGATE_STATE_DIR",
-        metavar="DIR",
-        help="The daemon's state. Default: /var/lib/tidegate if it exists, else ~/.local/state/tidegate.",
-    ),
-]
-Nats = Annotated[
-    str | None,
-    Option(
-        "--nats", envvar="TIDEGATE_NATS", metavar="URL", help="An outside NATS. Separate servers with commas."
-    ),
-]
-ClusterName = Annotated[
-    str | None,
-    Option(
-        "--cluster", envvar="TIDEGATE_CLUSTER", metavar="NAME", help="Which log, where NATS holds several."
-    ),
-]
-Shadow = Annotated[bool, Option("--shadow", help="Read the log of `run --shadow`.")]
+PATH: Final = click.Path(path_type=Path, readable=False)
+"""Whoever opens the file says what is wrong with it."""
 
-ClusterFile = Annotated[Path, Argument(metavar="FILE", help="Ray's cluster file.")]
-RayAddress = Annotated[
-    str, Option("--ray-address", envvar="TIDEGATE_RAY_ADDRESS", metavar="HOST:PORT", help="Ray's head.")
-]
-KeepDays = Annotated[
-    int,
-    Option(envvar="TIDEGATE_KEEP_DAYS", min=1, max=36_500, metavar="DAYS", help="How long history is kept."),
-]
-RAY_ADDRESS: Final = "127.0.0.1:6379"
-KEEP_DAYS: Final = 30
+flag: Final = partial(click.option, is_flag=True)
 
 
-def place(
-    state_dir: Path | None, nats: str | None, cluster: str | None = None, shadow: bool = False
-) -> Place:
-    return Place((state_dir or default_state_dir()).expanduser().absolute(), nats or None, cluster, shadow)
+def setting(name: str, **details: Any) -> Callable[[Main], Main]:
+    """An option whose default comes from the `TIDEGATE_` variable of the same name."""
+    variable = f"TIDEGATE_{name.removeprefix('--').replace('-', '_').upper()}"
+    return click.option(name, envvar=variable, show_envvar=True, show_default=True, **details)
+
+
+as_json: Final = flag("--json", "as_json", help="Print only JSON.")
+cluster_file: Final = click.argument("file", type=PATH)
+state_dir: Final = setting(
+    "--state-dir",
+    type=PATH,
+    metavar="DIR",
+    help="The daemon's state. Default: /var/lib/tidegate if it exists, else ~/.local/state/tidegate.",
+)
+nats: Final = setting("--nats", metavar="URL", help="An outside NATS. Separate servers with commas.")
+ray_address: Final = setting(
+    "--ray-address", default="127.0.0.1:6379", metavar="HOST:PORT", help="Ray's GCS."
+)
+shadow: Final = setting("--shadow", is_flag=True, help="Record what would be done, and change nothing.")
+standby: Final = setting("--standby", is_flag=True, help="Take over when the daemon in charge fails.")
+keep_days: Final = setting(
+    "--keep-days",
+    type=click.IntRange(1, 36_500),
+    default=30,
+    metavar="DAYS",
+    help="How long history is kept.",
+)

@@ -1,19 +1,23 @@
 """Printing that every command shares. Names from users and from Ray stay text."""
 
 import sys
-from typing import Annotated
+from collections.abc import Iterable
+from functools import cache
+from typing import TYPE_CHECKING
 
 import msgspec
-import typer
-from rich import box
-from rich.console import Console
-from rich.table import Table
 
 from tidegate.events.words import plain as plain
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
+if TYPE_CHECKING:
+    from rich.console import Console
 
-console = Console(markup=False, highlight=False, emoji=False)
+
+@cache
+def console() -> "Console":
+    from rich.console import Console
+
+    return Console(markup=False, highlight=False, emoji=False)
 
 
 def print_json(value: object) -> None:
@@ -21,13 +25,19 @@ def print_json(value: object) -> None:
     sys.stdout.buffer.flush()
 
 
-def table(columns: list[str], rows: list[list[str]], title: str | None = None) -> Table:
+def print_warnings(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        print(f"warning: {plain(warning)}", file=sys.stderr)
+
+
+def print_table(columns: list[str], rows: Iterable[list[str]], title: str | None = None) -> None:
     """A table of plain text. A column whose name ends in `>` is aligned right."""
-    result = Table(title=title, title_justify="left", title_style="bold", box=box.SIMPLE_HEAD, pad_edge=False)
+    from rich import box
+    from rich.table import Table
+
+    table = Table(title=title, title_justify="left", title_style="bold", box=box.SIMPLE_HEAD, pad_edge=False)
     for name in columns:
-        result.add_column(
-            name.rstrip(">"), justify="right" if name.endswith(">") else "left", overflow="fold"
-        )
+        table.add_column(name.rstrip(">"), justify="right" if name.endswith(">") else "left", overflow="fold")
     for row in rows:
-        result.add_row(*map(plain, row))
-    return result
+        table.add_row(*map(plain, row))
+    console().print(table)

@@ -1,40 +1,39 @@
 """`tidegate plan`."""
 
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Final
+from typing import Any, Final
 
-from typer import Argument, Option
+import click
 
-from tidegate.daemon.cli.options import ClusterFile
-from tidegate.daemon.cli.output import AsJson, console, plain, print_json, table
-from tidegate.daemon.config import Config, load, read
+from tidegate.daemon.cli import options
+from tidegate.daemon.cli.output import plain, print_json, print_table, print_warnings
+from tidegate.daemon.config import load
 from tidegate.daemon.config.demand import Demand, read_demand
-from tidegate.daemon.config.files import naming
 from tidegate.daemon.core.planner import Plan, Purchase
 from tidegate.daemon.core.planner.what_if import HEAD, WhatIf
 from tidegate.daemon.core.prices import MICRO, Price, price_of
 from tidegate.events import Bundles, Rival, Waiting, phrases, sentences, words
 from tidegate.events.limits import MAX_NODES
 
-PRICED_PROVIDERS: Final = ("aws", "gcp")
 MAX_ROWS: Final = 40
-
-DemandFile = Annotated[Path, Argument(metavar="DEMAND.json", help="The nodes, tasks and placement groups.")]
-Everything = Annotated[
-    bool, Option("--all", help=f"Show every row, and not only a table's first {MAX_ROWS}.")
-]
 
 Placed = tuple[str, str, int, tuple[Bundles, ...]]
 """A type, a state, how many such nodes, and what each takes."""
 
 
-def main(
-    file: ClusterFile, demand_file: DemandFile, as_json: AsJson = False, everything: Everything = False
-) -> None:
-    """Show the whole plan for a demand, without pacing. Changes nothing."""
-    config, cloud_prices = _load(file)
+@click.command()
+@options.cluster_file
+@click.argument("demand_file", type=options.PATH, metavar="DEMAND.json")
+@options.flag("--all", "everything", help=f"Show every row, and not only a table's first {MAX_ROWS}.")
+@options.as_json
+def main(file: Path, demand_file: Path, everything: bool, as_json: bool) -> None:
+    """Show the whole plan for a demand, without pacing.
+
+    FILE is Ray's cluster file. DEMAND.json holds nodes, tasks and placement groups, such as
+    {"tasks": [{"resources": {"CPU": 1}, "count": 48}]}.
+    """
+    config, cloud_prices = load(file)
     cluster = config.cluster
     demand = read_demand(demand_file, cluster)
     plan = WhatIf(
@@ -51,28 +50,11 @@ def main(
     warnings = list(config.warnings)
     if len(demand.workers) + sum(each.count for each in plan.purchases) > MAX_NODES:
         warnings.append(f"the daemon runs at most {MAX_NODES:,} nodes, which this plan passes")
-    for warning in warnings:
-        print(f"warning: {plain(warning)}", file=sys.stderr)
+    print_warnings(warnings)
     if as_json:
         print_json(_as_json(plan, placed) | {"price_per_hour": per_hour})
     else:
         _show(plan, placed, prices, per_hour, None if everything else MAX_ROWS)
-
-
-def _load(file: Path) -> tuple[Config, Mapping[str, float]]:
-    """The cloud is asked only for what the file leaves out."""
-    config = read(file)
-    unpriced = any(
-        each.price_per_hour is None and each.max_workers for each in config.cluster.node_types.values()
-    )
-    if not (unpriced and config.cluster.provider in PRICED_PROVIDERS):
-        return load(file) if config.leaves_room else config, {}
-    import asyncio
-
-    from tidegate.daemon.config.cloud import consult
-
-    with naming(file):
-        return asyncio.run(consult(config, with_prices=True))
 
 
 def _placed(plan: Plan, demand: Demand, head_type: str) -> list[Placed]:
@@ -130,7 +112,7 @@ def _show(
 ) -> None:
     def show(title: str, columns: list[str], rows: Sequence[list[str]]) -> None:
         if rows:
-            console.print(table(columns, list(rows[:most]), title))
+            print_table(columns, rows[:most], title)
         if most and len(rows) > most:
             print(f"... and {words.counted(len(rows) - most, 'more row')}; --all shows them.\n")
 

@@ -2,16 +2,15 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 from msgspec.structs import asdict
 
+from tidegate.daemon.cli import logs, options
 from tidegate.daemon.cli.events import line
-from tidegate.daemon.cli.logs import LogFile, Since, Until, open_log, point
-from tidegate.daemon.cli.options import ClusterName, Nats, Shadow, StateDir, place
-from tidegate.daemon.cli.output import AsJson, print_json
-from tidegate.daemon.cli.status import Every, show
+from tidegate.daemon.cli.logs import open_log, point
+from tidegate.daemon.cli.output import print_json, print_warnings
+from tidegate.daemon.cli.status import list_all, show
 from tidegate.daemon.core.view import View
 from tidegate.daemon.history.export import BadExport
 from tidegate.daemon.history.points import when
@@ -20,6 +19,7 @@ from tidegate.daemon.history.status import status_of
 from tidegate.daemon.history.steps import steps
 from tidegate.daemon.history.verify import Mismatch, verify
 from tidegate.daemon.history.what_if import what_if
+from tidegate.daemon.runtime.place import Place
 from tidegate.events import Event
 from tidegate.events.sentences import listing
 from tidegate.events.words import counted, plain
@@ -27,34 +27,42 @@ from tidegate.events.words import counted, plain
 Stretch = tuple[View, Iterator[Event]]
 
 
+@click.command()
+@logs.log_file
+@logs.since
+@logs.until
+@options.flag("--steps", "stepwise", help="Show what each event changed.")
+@options.flag("--verify", "check", help="Decide again, and exit 1 at a difference.")
+@click.option(
+    "--with",
+    "other",
+    type=options.PATH,
+    metavar="FILE",
+    help="Show what this cluster file would have decided.",
+)
+@list_all
+@options.as_json
+@logs.live_log
 def main(
-    file: LogFile = None,
-    since: Since = None,
-    until: Until = None,
-    stepwise: Annotated[bool, typer.Option("--steps", help="Show what each event changed.")] = False,
-    check: Annotated[
-        bool, typer.Option("--verify", help="Decide again, and exit 1 at a difference.")
-    ] = False,
-    other: Annotated[
-        Path | None,
-        typer.Option("--with", metavar="FILE", help="Show what this cluster file would have decided."),
-    ] = None,
-    every: Every = False,
-    as_json: AsJson = False,
-    state_dir: StateDir = None,
-    nats: Nats = None,
-    cluster: ClusterName = None,
-    shadow: Shadow = False,
+    file: Path | None,
+    since: str | None,
+    until: str | None,
+    stepwise: bool,
+    check: bool,
+    other: Path | None,
+    every: bool,
+    as_json: bool,
+    where: Place,
 ) -> None:
-    """Show the cluster as it was at any point, or go through its decisions again."""
+    """Show the cluster at any point, or make its decisions again."""
     modes = stepwise + check + (other is not None)
     if modes > 1:
-        raise typer.BadParameter("choose one of --steps, --verify and --with")
+        raise click.UsageError("choose one of --steps, --verify and --with")
     if since and not modes:
-        raise typer.BadParameter(
+        raise click.UsageError(
             "--since goes with --steps, --verify or --with. For the view at a point, use --until"
         )
-    with open_log(file, place(state_dir, nats, cluster, shadow)) as log:
+    with open_log(file, where) as log:
         first, last = point(log, "--since", since), point(log, "--until", until)
         if stepwise:
             _steps(log.resume(first, last), as_json)
@@ -103,7 +111,9 @@ def _verify(log: Recording, stretch: Stretch, to_the_end: bool, as_json: bool) -
 def _what_if(stretch: Stretch, path: Path, as_json: bool) -> None:
     from tidegate.daemon.config import load
 
-    comparisons = what_if(*stretch, load(path).cluster)
+    config, _ = load(path, with_prices=False)  # The cloud's prices are in the log.
+    print_warnings(config.warnings)
+    comparisons = what_if(*stretch, config.cluster)
     if as_json:
         print_json({"decisions": list(comparisons)})
         return

@@ -2,69 +2,71 @@
 
 from datetime import timedelta
 from functools import partial
-from typing import Annotated
+from pathlib import Path
 
-from typer import BadParameter, Option
+import click
 
 from tidegate.daemon.cli import options
-from tidegate.daemon.cli.options import ClusterFile, KeepDays, Nats, RayAddress, StateDir
-
-Shadow = Annotated[
-    bool, Option("--shadow", envvar="TIDEGATE_SHADOW", help="Record what would be done, and change nothing.")
-]
-Standby = Annotated[
-    bool, Option("--standby", envvar="TIDEGATE_STANDBY", help="Take over when the daemon in charge fails.")
-]
-Replicas = Annotated[
-    int | None,
-    Option(
-        envvar="TIDEGATE_REPLICAS", min=1, max=5, metavar="N", help="Copies of the log in a NATS cluster."
-    ),
-]
-MetricsAddress = Annotated[
-    str | None,
-    Option(
-        envvar="TIDEGATE_METRICS",
-        metavar="HOST:PORT",
-        help="For /metrics and /healthz, or `off`. Default: 127.0.0.1:44217, and off in shadow mode.",
-    ),
-]
-KeepGb = Annotated[
-    int, Option(envvar="TIDEGATE_KEEP_GB", min=1, metavar="GB", help="How much disk the history may take.")
-]
+from tidegate.daemon.runtime.place import Place
 
 
+@click.command()
+@options.cluster_file
+@options.ray_address
+@options.state_dir
+@options.nats
+@options.shadow
+@options.standby
+@options.setting(
+    "--replicas", type=click.IntRange(1, 5), metavar="N", help="Copies of the log in a NATS cluster."
+)
+@options.setting(
+    "--metrics",
+    metavar="HOST:PORT",
+    help="For /metrics and /healthz, or `off`. Default: 127.0.0.1:44217, and off in shadow mode.",
+)
+@options.keep_days
+@options.setting(
+    "--keep-gb", type=click.IntRange(1), default=20, metavar="GB", help="How much disk the history may take."
+)
 def main(
-    file: ClusterFile,
-    ray_address: RayAddress = options.RAY_ADDRESS,
-    state_dir: StateDir = None,
-    nats: Nats = None,
-    shadow: Shadow = False,
-    standby: Standby = False,
-    replicas: Replicas = None,
-    metrics: MetricsAddress = None,
-    keep_days: KeepDays = options.KEEP_DAYS,
-    keep_gb: KeepGb = 20,
+    file: Path,
+    ray_address: str,
+    state_dir: Path | None,
+    nats: str | None,
+    shadow: bool,
+    standby: bool,
+    replicas: int | None,
+    metrics: str | None,
+    keep_days: int,
+    keep_gb: int,
 ) -> None:
-    """Scale a Ray cluster. Without --nats, run a nats-server for its log too."""
+    """Scale a Ray cluster.
+
+    FILE is Ray's cluster file. Without --nats, the daemon runs a nats-server of its own for the log.
+    """
     if not nats and (standby or (replicas or 1) > 1):
-        raise BadParameter(
-            "it needs an outside NATS: add --nats URL", param_hint="--standby" if standby else "--replicas"
+        raise click.UsageError(
+            f"{'--standby' if standby else '--replicas'} needs an outside NATS: add --nats URL"
         )
 
     from tidegate.daemon.runtime.daemon import Settings, run_daemon
     from tidegate.daemon.runtime.keeper import Retention
-    from tidegate.daemon.runtime.metrics import DEFAULT_ADDRESS
+    from tidegate.daemon.runtime.metrics import DEFAULT_ADDRESS, host_and_port
     from tidegate.daemon.runtime.service import serve
 
     metrics = metrics or ("off" if shadow else DEFAULT_ADDRESS)
+    try:
+        metrics_at = None if metrics == "off" else host_and_port(metrics)
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--metrics") from None
     settings = Settings(
         file=file,
-        place=options.place(state_dir, nats, shadow=shadow),
+        place=Place.of(state_dir, nats, shadow=shadow),
         ray_address=ray_address,
         retention=Retention(timedelta(days=keep_days), keep_gb * 10**9),
         standby=standby,
         replicas=replicas,
-        metrics=None if metrics == "off" else metrics,
+        metrics=metrics_at,
     )
     serve(partial(run_daemon, settings))

@@ -1,12 +1,16 @@
 """`tidegate schema`."""
 
+import click
 import msgspec
 
-from tidegate.daemon.cli.output import AsJson, print_json
+from tidegate.daemon.cli import options
+from tidegate.daemon.cli.output import print_json
 from tidegate.events.schema import json_schema
 
 
-def main(as_json: AsJson = False) -> None:
+@click.command()
+@options.as_json
+def main(as_json: bool) -> None:
     """Print the JSON Schema of all events."""
     if as_json:
         print_json(json_schema())

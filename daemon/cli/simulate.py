@@ -2,13 +2,16 @@
 
 import math
 import sys
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Final
+from typing import TYPE_CHECKING, Final
 
-import typer
+import click
+from msgspec.structs import asdict, replace
 
-from tidegate.daemon.cli.output import AsJson, console, print_json, table
-from tidegate.events import words
+from tidegate.daemon.cli import options
+from tidegate.daemon.cli.output import plain, print_json, print_table, print_warnings
+from tidegate.events import Cluster, sentences, words
 
 if TYPE_CHECKING:
     from tidegate.daemon.simulation.outcome import Outcome
@@ -17,19 +20,28 @@ LISTING_S: Final = 600
 """This cloud springs no surprises, so listing it more often would only take time."""
 
 
-def main(
-    file: Annotated[Path, typer.Argument(help="The cluster file.")],
-    workload: Annotated[
-        Path, typer.Argument(help="A CSV file: arrival_s, duration_s, a column per resource.")
-    ],
-    boot_seconds: Annotated[
-        float, typer.Option(min=0, max=86_400, help="From launch until a node joins.")
-    ] = 90,
-    seed: Annotated[int, typer.Option(help="Varies boot times, placement and Ray's miscounts.")] = 0,
-    log: Annotated[Path | None, typer.Option(help="Write the log here, for explain and timeline.")] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Show what a workload would cost and how long it would wait."""
+@click.command()
+@options.cluster_file
+@click.argument("workload", type=options.PATH, metavar="WORKLOAD.csv")
+@click.option(
+    "--boot-seconds",
+    type=click.FloatRange(0, 86_400),
+    default=90,
+    show_default=True,
+    metavar="SECONDS",
+    help="From launch until a node joins.",
+)
+@click.option("--seed", default=0, metavar="N", help="Varies boot times, placement and Ray's miscounts.")
+@click.option(
+    "--log", type=options.PATH, metavar="FILE", help="Write the log here, for explain and timeline."
+)
+@options.as_json
+def main(file: Path, workload: Path, boot_seconds: float, seed: int, log: Path | None, as_json: bool) -> None:
+    """Show what a workload would cost and how long it would wait.
+
+    FILE is Ray's cluster file. WORKLOAD.csv has a row for each task, and the columns arrival_s, duration_s
+    and one for each resource.
+    """
     from rich.console import Console
     from rich.progress import Progress
 
@@ -40,9 +52,11 @@ def main(
     from tidegate.events.export import save
 
     if math.isnan(boot_seconds):
-        raise typer.BadParameter("it must be a number", param_hint="--boot-seconds")
-    cluster = load(file).cluster
+        raise click.BadParameter("it must be a number", param_hint="--boot-seconds")
+    config, cloud_prices = load(file)
+    cluster = _priced(config.cluster, cloud_prices)
     tasks = read_workload(workload, {name for each in cluster.node_types.values() for name in each.resources})
+    print_warnings(config.warnings)
     world = World(cluster, seed=seed, cloud=CloudTraits(boot_s=boot_seconds, listing_s=LISTING_S))
     with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as progress:
         bar = progress.add_task("Simulating", total=len(tasks))
@@ -50,15 +64,22 @@ def main(
     if as_json:
         print_json(outcome)
     else:
-        _show(outcome)
+        _show(outcome, cluster)
     if log:
         save(log, world.log.events, len(world.log.events))
 
 
-def _show(outcome: "Outcome") -> None:
-    from msgspec.structs import asdict
+def _priced(cluster: Cluster, cloud_prices: Mapping[str, float]) -> Cluster:
+    """With the real cloud's price for each type that the file gives none."""
+    types = {
+        name: replace(each, price_per_hour=cloud_prices.get(name)) if each.price_per_hour is None else each
+        for name, each in cluster.node_types.items()
+    }
+    return replace(cluster, node_types=types)
 
-    console.print(
+
+def _show(outcome: "Outcome", cluster: Cluster) -> None:
+    print(
         f"{words.counted(outcome.tasks_finished, 'task')} ran in {words.duration(outcome.simulated_s)} "
         f"of simulated time, for {words.dollars(outcome.bill)}.\n"
         f"Wait: {words.duration(outcome.mean_wait_s)} on average, {words.duration(outcome.p95_wait_s)} "
@@ -69,10 +90,10 @@ def _show(outcome: "Outcome") -> None:
     if outcome.bill:
         parts = asdict(outcome.spend).items()
         rows = [[name, words.dollars(part), f"{part / outcome.bill:.0%}"] for name, part in parts]
-        console.print(table(["Spent on", "Dollars>", "Share>"], rows))
+        print_table(["Spent on", "Dollars>", "Share>"], rows)
     if outcome.launched:
-        console.print(
-            table(["Node type", "Launched>"], [[name, f"{n:,}"] for name, n in outcome.launched.items()])
-        )
+        print_table(["Node type", "Launched>"], [[name, f"{n:,}"] for name, n in outcome.launched.items()])
+    if guessed := [name for name in outcome.launched if cluster.node_types[name].price_per_hour is None]:
+        print(plain(f"Prices are estimates from resources for {sentences.listing(guessed)}."))
     for bundles in outcome.never_ran:
-        console.print(words.plain(f"Never ran: {words.bundles(bundles)}. `tidegate plan` tells why."))
+        print(plain(f"Never ran: {words.bundles(bundles)}. `tidegate plan` tells why."))

@@ -1,22 +1,23 @@
 """`tidegate status`."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from itertools import groupby
-from typing import Annotated, Final
+from typing import Final
 
-import typer
+import click
 from rich.cells import cell_len
-from rich.live import Live
 from rich.text import Text
 
+from tidegate.daemon.cli import logs, options
 from tidegate.daemon.cli.logs import LiveLog, open_live
-from tidegate.daemon.cli.options import ClusterName, Nats, Shadow, StateDir, place
-from tidegate.daemon.cli.output import AsJson, console, print_json
+from tidegate.daemon.cli.output import console, print_json
 from tidegate.daemon.core.report import Standing
 from tidegate.daemon.history.points import when
 from tidegate.daemon.history.replay import fold
 from tidegate.daemon.history.status import NodeStatus, Status, status_of
+from tidegate.daemon.runtime.place import Place
 from tidegate.events import phrases, sentences
 from tidegate.events.private import PrivateFiles
 from tidegate.events.words import bundles, counted, dollars, plain
@@ -36,24 +37,22 @@ STYLES: Final = {
     "blocked": "red",
 }
 
-Every = Annotated[bool, typer.Option("--all", help="List every node, shape and recent failure.")]
+list_all = options.flag("--all", "every", help="List every node, shape and recent failure.")
 
 
-def main(
-    watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep it up to date, until Ctrl-C.")] = False,
-    every: Every = False,
-    as_json: AsJson = False,
-    state_dir: StateDir = None,
-    nats: Nats = None,
-    cluster: ClusterName = None,
-    shadow: Shadow = False,
-) -> None:
+@click.command()
+@options.flag("--watch", "-w", help="Keep it up to date, until Ctrl-C.")
+@list_all
+@options.as_json
+@logs.live_log
+def main(watch: bool, every: bool, as_json: bool, where: Place) -> None:
     """Show nodes, demand, recent failures and spend."""
-    where = place(state_dir, nats, cluster, shadow)
     with open_live(where) as log:
         statuses = _each_second(log, where.private)
-        if watch and console.is_terminal and not as_json:
-            with Live(console=console, screen=True, auto_refresh=False) as live:
+        if watch and sys.stdout.isatty() and not as_json:
+            from rich.live import Live
+
+            with Live(console=console(), screen=True, auto_refresh=False) as live:
                 for status in statuses:
                     live.update(render(status, None if every else MAX_ROWS), refresh=True)
         for status in statuses:
@@ -73,8 +72,8 @@ def _each_second(log: LiveLog, private: PrivateFiles) -> Iterator[Status]:
 def show(status: Status, as_json: bool, every: bool) -> None:
     if as_json:
         print_json(status)
-    elif console.is_terminal:
-        console.print(render(status, None if every else MAX_ROWS), soft_wrap=True)
+    elif sys.stdout.isatty():
+        console().print(render(status, None if every else MAX_ROWS), soft_wrap=True)
     else:
         print(render(status, None if every else MAX_ROWS).plain, flush=True)
 

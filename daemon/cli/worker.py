@@ -2,20 +2,23 @@
 
 from datetime import timedelta
 from functools import partial
+from pathlib import Path
+
+import click
 
 from tidegate.daemon.cli import options
-from tidegate.daemon.cli.options import ClusterFile, KeepDays, Nats, RayAddress, StateDir
+from tidegate.daemon.runtime.place import Place
 
 
-def main(
-    file: ClusterFile,
-    ray_address: RayAddress = options.RAY_ADDRESS,
-    state_dir: StateDir = None,
-    nats: Nats = None,
-    keep_days: KeepDays = options.KEEP_DAYS,
-) -> None:
-    """Share the daemon's launches, set-ups and terminations, as a further process."""
+@click.command()
+@options.cluster_file
+@options.ray_address
+@options.state_dir
+@options.nats
+@options.keep_days
+def main(file: Path, ray_address: str, state_dir: Path | None, nats: str | None, keep_days: int) -> None:
+    """Share the daemon's cloud work, as a further process."""
     from tidegate.daemon.runtime.service import serve
     from tidegate.daemon.runtime.worker import run_worker
 
-    serve(partial(run_worker, file, options.place(state_dir, nats), ray_address, timedelta(days=keep_days)))
+    serve(partial(run_worker, file, Place.of(state_dir, nats), ray_address, timedelta(days=keep_days)))

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, Final
 
-from tidegate.daemon.config.providers import unused_keys
+from tidegate.daemon.config.providers import CLOUDS, unused_keys
 from tidegate.daemon.config.schema import RayFile, Settings, suggestion
 
 _STARTS_HEAD: Final = re.compile(r"\bray\s+start\b.*--head\b", re.DOTALL)
@@ -21,10 +21,14 @@ _NOT_FOR_PROCESSES: Final = (
 
 
 def advice(document: dict[str, Any], file: RayFile, settings: Settings) -> Iterator[str]:
-    """`document` is the file as it was written, and `file` has the defaults too."""
+    """What bears on the nodes that are bought. `document` is as written, and `file` has the defaults too."""
     yield from _limits(document, file)
     yield from _node_types(file)
     yield from _settings(file, settings)
+
+
+def unready(document: dict[str, Any], file: RayFile) -> Iterator[str]:
+    """What bears only on running the cluster."""
     yield from unused_keys(file.provider)
     if file.provider["type"] == "process":
         unused = (key for key in _NOT_FOR_PROCESSES if document.get(key))
@@ -32,6 +36,9 @@ def advice(document: dict[str, Any], file: RayFile, settings: Settings) -> Itera
     else:
         yield from _rival_autoscaler(document, file)
         yield from _paths(file)
+    for name, section in file.available_node_types.items():
+        if file.provider["type"] in CLOUDS and not section.node_config:
+            yield f"available_node_types.{name}.node_config: empty, so no such machine can be launched"
 
 
 def _limits(document: dict[str, Any], file: RayFile) -> Iterator[str]:

@@ -42,8 +42,7 @@ async def consult(config: Config, with_prices: bool = False) -> tuple[Config, Ma
         known = await ask(provider.resources(), NEEDED_PATIENCE_S if needed else PATIENCE_S)
         config = fill_in(config, known)
         with_prices &= not isinstance(known, ProviderError)
-    unpriced = any(t.price_per_hour is None and t.max_workers for t in config.cluster.node_types.values())
-    prices = await ask(provider.prices(), PATIENCE_S) if with_prices and unpriced else {}
+    prices = await ask(provider.prices(), PATIENCE_S) if with_prices and config.has_unpriced_type else {}
     if isinstance(prices, ProviderError):
         return config.warn(f"the cloud could not be asked for prices: {prices}"), {}
     return config, prices
@@ -62,7 +61,9 @@ def fill_in(config: Config, known: Mapping[str, Resources] | ProviderError) -> C
         resources = extra | node_type.resources
         where = f"available_node_types.{name}"
         if not resources and node_type.max_workers:
-            why = f"could not be asked: {failure}" if failure else "knows no such machine type"
+            why = "knows no such machine type"
+            if failure:
+                why = f"could not be asked ({failure}). Without it, give them, as in {{CPU: 4}}"
             raise BadClusterFile(f"{where}.resources: missing, and the cloud {why}")
         if not failure and name not in found:
             config = config.warn(f"{where}.node_config: names no machine type that the cloud knows")

@@ -1,6 +1,6 @@
 """From a path to a `Config`, whichever kind of cluster file it is."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Final
@@ -10,6 +10,7 @@ import msgspec
 from tidegate.daemon.config import rayfile
 from tidegate.daemon.config.document import parse, read_bytes
 from tidegate.daemon.config.model import Config
+from tidegate.daemon.config.providers import CLOUDS
 from tidegate.events.errors import BadClusterFile
 from tidegate.events.limits import MAX_EVENT_BYTES, MAX_NODE_TYPES, MAX_NODES
 
@@ -23,17 +24,20 @@ def read(path: Path) -> Config:
         return describe(read_bytes(path))
 
 
-def load(path: Path) -> Config:
-    """The file, for planning. The cloud is asked only if a type does not state its CPUs."""
+def load(path: Path, with_prices: bool = True) -> tuple[Config, Mapping[str, float]]:
+    """The file for planning, and the cloud's prices. The cloud is asked only for CPUs or prices left out."""
     config = read(path)
-    if not config.leaves_room or all("CPU" in t.resources for t in config.cluster.node_types.values()):
-        return config
+    types = config.cluster.node_types.values()
+    unsized = config.leaves_room and any("CPU" not in each.resources for each in types)
+    with_prices &= config.cluster.provider in CLOUDS and config.has_unpriced_type
+    if not (unsized or with_prices):
+        return config, {}
     import asyncio
 
     from tidegate.daemon.config.cloud import consult
 
     with naming(path):
-        return asyncio.run(consult(config))[0]
+        return asyncio.run(consult(config, with_prices))
 
 
 @contextmanager

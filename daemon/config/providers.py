@@ -118,8 +118,6 @@ def _with_local_type(document: dict[str, Any]) -> dict[str, Any]:
 def check_machine(provider: str, name: str, section: TypeSection) -> None:
     """Refuse a node type that the provider cannot make."""
     where = f"available_node_types.{name}.node_config"
-    if provider in CLOUDS and not section.node_config:
-        raise BadClusterFile(f"{where}: missing")
     if provider == "gcp" and section.node_config.keys() & {"acceleratorType", "acceleratorConfig"}:
         raise BadClusterFile(f"{where}: this is a TPU slice, and TPU slices are not supported")
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Final, TypeVar
 
 from tidegate.daemon.config import providers
-from tidegate.daemon.config.advice import advice
+from tidegate.daemon.config.advice import advice, unready
 from tidegate.daemon.config.model import Config
 from tidegate.daemon.config.schema import RayFile, Settings, TypeSection, convert, suggestion
 from tidegate.events import Cluster, NodeType, Resources
@@ -31,17 +31,26 @@ LEGACY_KEYS: Final = (
 
 def describe(document: dict[str, Any]) -> Config:
     warnings: list[str] = []
+    try:
+        return _describe(document, warnings)
+    except BadClusterFile as error:  # A misspelt key is often the cause of a missing one.
+        misspelt = [warning for warning in warnings if "did you mean" in warning]
+        raise BadClusterFile(f"{error} ({misspelt[0]})" if misspelt else error) from None
+
+
+def _describe(document: dict[str, Any], warnings: list[str]) -> Config:
     provider = providers.provider_type(document)
     merged = _without_legacy(providers.with_defaults(document, provider), warnings)
     file = convert(merged, RayFile, "", warnings)
     settings = convert(file.metadata.get("tidegate") or {}, Settings, "metadata.tidegate")
     _check_names(file, head_named="head_node_type" in document)
+    _check_minimums(file)
     node_types, workers = {}, {}
     auth = _auth_with_keys(merged.get("auth", {}))
     setup_commands = _setup_commands(file)
     for name, section in file.available_node_types.items():
         providers.check_machine(provider, name, section)
-        node_types[name] = _node_type(name, section, file, settings)
+        node_types[name] = _node_type(name, section, file, settings, warnings)
         workers[name] = WorkerSpec(
             node_config=section.node_config,
             resources=node_types[name].resources,
@@ -62,13 +71,13 @@ def describe(document: dict[str, Any]) -> Config:
         upscaling_speed=_finite(file.upscaling_speed),
         join_timeout_s=settings.join_timeout_s,
     )
-    _check_minimums(cluster)
     complete = all("CPU" in each.resources for each in node_types.values())
     filled_in_by_ray = provider == "aws" and "no_restart" in document and complete
     return Config(
         cluster=cluster,
         spec=_spec(file, workers),
         warnings=(*warnings, *advice(document, file, settings)),
+        unready=tuple(unready(document, file)),
         leaves_room=provider != "process" and not filled_in_by_ray,
     )
 
@@ -95,27 +104,28 @@ def _check_names(file: RayFile, head_named: bool) -> None:
         )
 
 
-def _check_minimums(cluster: Cluster) -> None:
-    for name, each in cluster.node_types.items():
-        if each.min_workers > each.max_workers:
-            raise BadClusterFile(
-                f"available_node_types.{name}.min_workers: {each.min_workers} is above "
-                f"the type's `max_workers` of {each.max_workers}"
-            )
-    if (least := sum(each.min_workers for each in cluster.node_types.values())) > cluster.max_workers:
+def _check_minimums(file: RayFile) -> None:
+    if (least := sum(each.min_workers for each in file.available_node_types.values())) > file.max_workers:
         raise BadClusterFile(
-            f"max_workers: {cluster.max_workers} is below the {least} that the types' `min_workers` add up to"
+            f"max_workers: {file.max_workers} is below the {least} that the types' `min_workers` add up to"
         )
 
 
-def _node_type(name: str, section: TypeSection, file: RayFile, settings: Settings) -> NodeType:
+def _node_type(
+    name: str, section: TypeSection, file: RayFile, settings: Settings, warnings: list[str]
+) -> NodeType:
     most = _either(section.max_workers, 0 if name == file.head_node_type else file.max_workers)
     if most and not section.resources and file.provider["type"] == "process":
         raise BadClusterFile(f"available_node_types.{name}.resources: missing")
+    if section.min_workers > most:
+        warnings.append(
+            f"available_node_types.{name}.min_workers: {section.min_workers} is above "
+            f"the type's `max_workers` of {most}, which wins"
+        )
     return NodeType(
         resources=whole(section.resources),
         labels=section.labels,
-        min_workers=section.min_workers,
+        min_workers=min(section.min_workers, most),
         max_workers=most,
         idle_timeout_s=_finite(_either(section.idle_timeout_s, file.idle_timeout_minutes * 60)),
         priority=section.priority,

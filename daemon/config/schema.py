@@ -23,7 +23,7 @@ Texts = tuple[str, ...]
 
 
 class Settings(Struct, frozen=True, forbid_unknown_fields=True):
-    """`metadata.tidegate`: ours, where `ray up` lets it pass."""
+    """`metadata.tidegate`: ours, where `ray up` lets it pass. A misspelt price cap must not go unheeded."""
 
     prices: dict[str, Dollars] = {}
     max_price_per_hour: Dollars | None = None
@@ -110,7 +110,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 def convert(value: object, kind: type[T], where: str, warnings: list[str] | None = None) -> T:
     """Give `value`, found at the key path `where`, the type `kind`.
 
-    Given `warnings`, a misspelt key is refused and any other unknown key is noted there.
+    Unknown keys are noted in `warnings`, unless their struct forbids them.
     """
     if isinstance(value, dict) and get_origin(kind) is dict:
         each = get_args(kind)[1]
@@ -128,12 +128,12 @@ def _convert_struct(
     value: dict[str, Any], kind: type[Struct], prefix: str, warnings: list[str] | None
 ) -> Struct:
     fields = _fields(kind)
-    strict = kind.__struct_config__.forbid_unknown_fields
-    for key in [key for key in value if key not in fields and (strict or warnings is not None)]:
-        hint = suggestion(key, fields)
-        if hint or strict or warnings is None:
-            raise BadClusterFile(f"{prefix}{key}: unknown key{hint or '; known are ' + ', '.join(fields)}")
-        warnings.append(f"{prefix}{key}: unknown key, so it has no effect")
+    for key in [key for key in value if key not in fields]:
+        if kind.__struct_config__.forbid_unknown_fields:
+            hint = suggestion(key, fields) or f"; known are {', '.join(fields)}"
+            raise BadClusterFile(f"{prefix}{key}: unknown key{hint}")
+        if warnings is not None:
+            warnings.append(f"{prefix}{key}: unknown key, so it has no effect{suggestion(key, fields)}")
     for key, field in fields.items():
         if field.required and key not in value:
             raise BadClusterFile(f"{prefix}{key}: missing")

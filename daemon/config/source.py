@@ -23,7 +23,7 @@ from tidegate.providers.base import ProviderError, Site
 POLL_S: Final = 1.0
 SETTLE_S: Final = 0.25
 """An edit counts once the file has stayed the same this long, so half a save is never read."""
-LIVE_POLL_S: Final = 2.0
+LIVE_RETRY_S: Final = 2.0
 ASK_AGAIN_S: Final = 30.0
 
 
@@ -57,6 +57,14 @@ class Source:
         """Load again now, whether or not the file has changed."""
         self._due = 0
         self._wake.set()
+
+    async def follow(self) -> None:
+        """Reload whenever the live resource may have changed, if there is one. It never returns."""
+        if self._good and self._good.cluster.provider == "kuberay":
+            from tidegate.daemon.config import kuberay
+
+            await kuberay.follow(self._good, self.reload)
+        await asyncio.Future()
 
     async def changes(self) -> AsyncIterator[Config | TidegateError]:
         """Each new configuration, and each new reason why the file cannot be used."""
@@ -115,10 +123,10 @@ class Source:
     async def _live(self, config: Config) -> Config:
         from tidegate.daemon.config import kuberay
 
-        self._again_in(LIVE_POLL_S)
         try:
             return within_limits(await kuberay.live(config))
         except ProviderError as error:
+            self._again_in(LIVE_RETRY_S)
             raise _Unanswered(f"{self._path}: the live RayCluster could not be read: {error}") from None
 
     def _check_identity(self, config: Config) -> None:

@@ -12,7 +12,7 @@ from tidegate.daemon.core.view import STARTING, Node, Phase, View
 from tidegate.daemon.history.kept import arrival, kept_by
 from tidegate.daemon.history.points import when
 from tidegate.daemon.history.problems import note_of
-from tidegate.daemon.history.status import state_of
+from tidegate.daemon.history.status import failed_step, state_of
 from tidegate.events import phrases, sentences
 from tidegate.events.private import PrivateFiles
 from tidegate.events.words import bundles, counted, dollars, duration
@@ -77,7 +77,7 @@ def _boot(view: View, node: Node, now: datetime) -> Iterator[str]:
     parts += [f"  {sentences.step(step)}" for step in node.steps]
     end = ":" if parts else "."
     if node.joined_at:
-        yield f"It joined Ray {_between(began, node.joined_at)} after that:"
+        yield f"It joined Ray {_between(began, node.joined_at)} after it was bought:"
         if (started := node.history.get(Phase.JOINING)) and made and started <= node.joined_at:
             if started > made and not node.steps:
                 parts.append(f"  booting and set-up took {_between(made, started)}")
@@ -93,11 +93,12 @@ def _boot(view: View, node: Node, now: datetime) -> Iterator[str]:
 def _failure(node: Node, private: PrivateFiles | None) -> Iterator[str]:
     if node.failure is None or node.failure.code == node.removal:
         return
-    step = node.steps[-1] if node.steps and node.steps[-1].exit_code != 0 else None
-    yield f"Its {sentences.step(step)}." if step else f"It failed: {sentences.failure(node.failure)}."
-    note = note_of(node.failure, private)
+    step, note = failed_step(node), note_of(node.failure, private)
     output = _last_output(private.tail(node.id) or "") if private and node.failure.kind == "setup" else []
-    yield from (f"  {line}" for line in note.splitlines() if line not in output)
+    if not (step and node.origin):  # Else the account of its boot ends with that step.
+        yield f"It failed: {sentences.step(step) if step else sentences.failure(node.failure)}."
+    if not (step and step.exit_code and output):
+        yield from (f"  {line}" for line in note.splitlines() if line not in output)
     if private and output:
         yield f"Its last command and output, from {private.path(node.id)}:"
         yield from (f"  {line}" for line in output)

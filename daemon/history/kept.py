@@ -48,7 +48,8 @@ def _what(view: View, node: Node, reason: KeepReason) -> str:
     match reason:
         case "busy" if node.usage:
             used = f" with {words.resources(node.usage.used)}" if node.usage.used else ""
-            activity = sentences.listing([each.rstrip(".") for each in node.usage.activity], "; ")
+            said = {f"Resource: {name} currently in use." for name in node.usage.used}
+            activity = sentences.listing([a.rstrip(".") for a in node.usage.activity if a not in said], "; ")
             return f"{used}: {activity}" if activity else used
         case "reserved":
             held = node.reserved.values()

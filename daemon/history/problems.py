@@ -83,13 +83,11 @@ def _of_sources(view: View, private: PrivateFiles | None) -> Iterator[Problem]:
 def _of_types(view: View, cluster: Cluster, now: datetime, private: PrivateFiles | None) -> Iterator[Problem]:
     for name, node_type in cluster.node_types.items():
         state = view.type_state(name)
-        if pause := pause_of(view, name):
+        if (pause := pause_of(view, name)) and view.wall(pause.until_ms) > now:
             summary = f"{name} is backing off after {sentences.failure(pause.failure)}"
             effect = f"It is tried again at {ahead(view.wall(pause.until_ms), now)}."
             yield Problem("backoff", summary, effect, name, note_of(pause.failure, private))
-        elif zones := [
-            zone for zone, until_ms in state.cold_zones.items() if zone and until_ms > view.now_ms
-        ]:
+        elif zones := [zone for zone, end_ms in state.cold_zones.items() if zone and view.wall(end_ms) > now]:
             yield Problem("zone", f"{name} has no capacity in {sentences.listing(zones)}", node_type=name)
         if view.informed and (short := node_type.min_workers - state.serving) > 0:
             summary = f"{name} is {short} short of its min_workers of {node_type.min_workers}"

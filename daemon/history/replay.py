@@ -1,6 +1,7 @@
 """Folding recorded events into a view, and telling which nodes each of them concerns."""
 
 from collections.abc import Iterable, Iterator
+from datetime import datetime
 from typing import Protocol
 
 from tidegate.daemon.core.evolve import evolve
@@ -21,6 +22,10 @@ class Recording(Protocol):
     @property
     def start(self) -> Snapshot | None:
         """All that came before its first event, if it does not reach back to the beginning."""
+
+    @property
+    def begins(self) -> datetime:
+        """The time of its `start`, else of its first event."""
 
     @property
     def last_seq(self) -> int | None:

@@ -12,7 +12,7 @@ from tidegate.daemon.core.prices import MICRO, price_of
 from tidegate.daemon.core.view import STARTING, Activity, Incident, Node, Phase, View
 from tidegate.daemon.history.kept import arrival, kept_by
 from tidegate.daemon.history.problems import Problem, note_of, problems
-from tidegate.events import Bundles, Failure, Resources, sentences
+from tidegate.events import Bundles, Failure, Resources, Step, sentences
 from tidegate.events.private import PrivateFiles
 
 State = Literal["requested", "booting", "busy", "idle", "leaving"]
@@ -120,6 +120,10 @@ def state_of(node: Node) -> State:
     return "leaving"
 
 
+def failed_step(node: Node) -> Step | None:
+    return node.steps[-1] if node.steps and node.steps[-1].exit_code != 0 else None
+
+
 def node_status(view: View, node: Node, kept: Kept | None, now: datetime) -> NodeStatus:
     why = kept_by(view, node, kept, now) if kept else ""
     if kept and kept.reason == "reserved" and node.phase in STARTING:
@@ -169,8 +173,8 @@ def _types(view: View, now: datetime) -> dict[str, TypeStatus]:
 
 def _failure(view: View, incident: Incident, private: PrivateFiles | None) -> RecentFailure:
     node = view.node(incident.node)
-    step = node.steps[-1] if node and node.steps and incident.what == "setup" else None
-    cause = sentences.step(step) if step and step.exit_code != 0 else sentences.failure(incident.failure)
+    step = failed_step(node) if node and incident.what == "setup" else None
+    cause = sentences.step(step) if step else sentences.failure(incident.failure)
     what = INCIDENTS[incident.what].format(node=incident.node, type=incident.node_type)
     return RecentFailure(
         seq=incident.seq,

@@ -51,7 +51,7 @@ class Settings:
     retention: Retention
     standby: bool = False
     replicas: int | None = None
-    metrics: str | None = None
+    metrics: tuple[str, int] | None = None
 
 
 async def run_daemon(settings: Settings, service: Service) -> None:
@@ -118,7 +118,7 @@ class Daemon:
         self._in_charge = False
         self._established = settings.standby
         """Whether the start went well, after which trouble with Ray is waited out."""
-        self._metrics = Metrics(lambda: self._view, lambda: link.problem)
+        self._metrics = Metrics(lambda: self._view, self._problem)
         service.status = self._status
 
     async def run(self, url: str, name: LogName) -> None:
@@ -129,7 +129,7 @@ class Daemon:
         await machines.load()
         self._service.reload = machines.source.reload
         jobs = [self._serve(url, name, machines), machines.watch()]
-        await together(*jobs, *([self._metrics.serve(settings.metrics)] if settings.metrics else []))
+        await together(*jobs, *([self._metrics.serve(*settings.metrics)] if settings.metrics else []))
 
     async def _serve(self, url: str, name: LogName, machines: Machines) -> None:
         """Whenever the log is not what we took it for, begin again from what it holds."""
@@ -192,6 +192,9 @@ class Daemon:
             fence = view.fence
             if other and other != said:
                 logger.info("Standing by for the daemon in charge (%s)", said := other)
+
+    def _problem(self) -> str | None:
+        return self._link.problem or (None if self._in_charge else "the daemon is not in charge")
 
     def _status(self) -> str:
         view = self._view

@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 
 
 class Journal:
-    """A listener. It stays on the head, so it may hold the outside errors' text that the log may not."""
+    """A listener. Journals travel, so it names the file that holds an outside error, and never quotes it."""
 
     def __init__(self, view: View, private: PrivateFiles) -> None:
         self._view = view
@@ -24,7 +24,9 @@ class Journal:
     def __call__(self, event: e.Event) -> None:
         if isinstance(event, SAID_WITH_ITS_CAUSE):
             return
-        if is_failure(event):
+        if isinstance(event, e.SetupFailed):
+            logger.warning("%s. See `tidegate explain %s`", sentence(event), event.node)
+        elif is_failure(event):
             failure: e.Failure | None = getattr(event, "failure", None)
             where = f". See {self._private.path(failure.note)}" if failure and failure.note else ""
             logger.warning("%s%s", sentence(event), where)

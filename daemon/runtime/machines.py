@@ -9,6 +9,7 @@ from typing import Never
 
 from tidegate.daemon.config.model import Config
 from tidegate.daemon.config.source import Source
+from tidegate.daemon.runtime.service import together
 from tidegate.events import Attempt, Event, Instance, LoadReported
 from tidegate.events.errors import BadClusterFile, TidegateError
 from tidegate.providers import create_provider
@@ -36,7 +37,10 @@ class Machines:
         self._adopt(await self.source.load())
 
     async def watch(self) -> None:
-        """Follow edits of the file."""
+        """Follow edits of the file, or of the live resource that it names."""
+        await together(self.source.follow(), self._take_changes())
+
+    async def _take_changes(self) -> None:
         async for change in self.source.changes():
             try:
                 if isinstance(change, TidegateError):
@@ -45,7 +49,7 @@ class Machines:
                 self.rejection = None
             except TidegateError as error:
                 self.rejection = error
-                logger.warning("%s. The last good configuration stays", str(error).rstrip("."))
+                logger.warning("The last good configuration stays: %s", error)
             self.changed.set()
 
     def follow_head(self, event: Event) -> None:
@@ -57,10 +61,10 @@ class Machines:
 
     def warn(self) -> None:
         """Say what is odd about the file, once."""
-        for warning in self.config.warnings:
+        for warning in self.config.all_warnings:
             if warning not in self._warned:
                 logger.warning("%s", warning)
-        self._warned = self.config.warnings
+        self._warned = self.config.all_warnings
 
     def _adopt(self, config: Config) -> None:
         last: Config | None = getattr(self, "config", None)

@@ -19,7 +19,6 @@ from tidegate.daemon.core.timing import SILENT_MS
 from tidegate.daemon.core.view import View
 from tidegate.daemon.runtime.figures import METRICS, Figure, figures
 from tidegate.events import Event, LoadReported, Moment, phrases
-from tidegate.events.errors import TidegateError
 from tidegate.events.words import plain
 
 DEFAULT_ADDRESS: Final = "127.0.0.1:44217"
@@ -101,16 +100,15 @@ class Metrics(Collector):
         self._served[series] = before if before / 2 < total < before else total
         return self._served[series]
 
-    async def serve(self, address: str) -> None:
+    async def serve(self, host: str, port: int) -> None:
         """Answer /metrics and /healthz until cancelled. A port that is taken never stops the daemon."""
-        host, port = _host_and_port(address)
         warned = False
         while True:
             try:
                 server = await asyncio.start_server(self._answer, host, port, limit=MAX_REQUEST_BYTES)
             except OSError as error:
                 if not warned:
-                    logger.warning("No metrics until %s can be used: %s", address, error.strerror)
+                    logger.warning("No metrics until %s:%d can be used: %s", host, port, error.strerror)
                 warned = True
                 await asyncio.sleep(BIND_RETRY_S)
             else:
@@ -140,10 +138,10 @@ class Metrics(Collector):
         return HTTPStatus.SERVICE_UNAVAILABLE if problem else HTTPStatus.OK, f"{problem or 'ok'}\n".encode()
 
 
-def _host_and_port(address: str) -> tuple[str, int]:
+def host_and_port(address: str) -> tuple[str, int]:
     """A port alone means loopback."""
     with suppress(ValueError):
         parts = urlsplit(f"//{address}" if ":" in address else f"//:{address}")
         if parts.port:
             return parts.hostname or "127.0.0.1", parts.port
-    raise TidegateError(f"--metrics takes HOST:PORT, PORT or off, not {address!r}")
+    raise ValueError(f"{address!r} is not HOST:PORT, PORT or off")

@@ -4,7 +4,7 @@ import os
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Final
+from typing import Final, Self
 
 import msgspec
 
@@ -16,8 +16,6 @@ SYSTEM_STATE_DIR: Final = Path("/var/lib/tidegate")
 
 
 def default_state_dir() -> Path:
-    if chosen := os.environ.get("TIDEGATE_STATE_DIR"):
-        return Path(chosen)
     return SYSTEM_STATE_DIR if SYSTEM_STATE_DIR.is_dir() else Path.home() / ".local/state/tidegate"
 
 
@@ -29,6 +27,13 @@ class Place:
     nats: str | None = None
     cluster: str | None = None
     shadow: bool = False
+
+    @classmethod
+    def of(
+        cls, state_dir: Path | None, nats: str | None, cluster: str | None = None, shadow: bool = False
+    ) -> Self:
+        """From options, which may be empty."""
+        return cls((state_dir or default_state_dir()).expanduser().absolute(), nats or None, cluster, shadow)
 
     @property
     def private(self) -> PrivateFiles:

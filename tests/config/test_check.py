@@ -8,13 +8,15 @@ from tests.config.conftest import aws
 from tidegate.daemon.cli import main
 from tidegate.daemon.config import cloud, load
 
+PRICED = {"tidegate": {"prices": {"small": 0.2}}}
+
 
 @pytest.fixture
 def run(capsys, monkeypatch):
-    """`tidegate check`, as (exit code, standard output, standard error)."""
+    """A command, as (exit code, standard output, standard error)."""
 
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["tidegate", "check", *map(str, arguments)])
+    def run(*arguments, command="check"):
+        monkeypatch.setattr(sys, "argv", ["tidegate", command, *map(str, arguments)])
         with pytest.raises(SystemExit) as exit:
             main()
         return exit.value.code, *capsys.readouterr()
@@ -83,15 +85,35 @@ def test_commands_show_only_when_asked_for_and_names_stay_text(run, write):
 
 
 def test_planning_asks_the_cloud_only_for_what_is_left_out(write, ec2):
-    assert load(write(aws(provider=ec2.provider))).cluster.node_types["small"].resources == {"CPU": 4}
-    assert not ec2.calls
-    filled = load(write(aws({"resources": {"disk": 1}}, provider=ec2.provider)))
+    given, _ = load(write(aws(provider=ec2.provider, metadata=PRICED)))
+    assert given.cluster.node_types["small"].resources == {"CPU": 4} and not ec2.calls
+    filled, _ = load(write(aws({"resources": {"disk": 1}}, provider=ec2.provider, metadata=PRICED)))
     assert filled.cluster.node_types["small"].resources.keys() == {"CPU", "memory", "disk"}
 
 
+@pytest.mark.parametrize(
+    ("command", "content"), [("plan", '{"tasks": []}'), ("simulate", "arrival_s,duration_s,CPU\n0,1,1")]
+)
+def test_planning_warns_only_of_what_bears_on_a_plan(run, write, tmp_path, command, content):
+    (tmp_path / "input").write_text(content)
+    unready = {"without": ["head_start_ray_commands"], "file_mounts": {"a": "/absent"}}
+    path = write(aws({"max_worker": 3}, metadata=PRICED, **unready))
+    code, _, err = run(path, tmp_path / "input", command=command)
+    assert (code, err.count("\n")) == (0, 1) and "did you mean `max_workers`?" in err
+
+
+def test_simulate_bills_at_the_clouds_price_and_says_when_it_guesses(run, write, ec2, tmp_path):
+    (workload := tmp_path / "w.csv").write_text("arrival_s,duration_s,CPU\n0,3600,4")
+    path, ec2.on_demand_prices = write(aws(provider=ec2.provider)), {"m5.xlarge": 7.0}
+    outcome = json.loads(run(path, workload, "--json", command="simulate")[1])
+    assert outcome["spend"]["busy"] == pytest.approx(7, rel=0.01)
+    guessed = run(write(aws(provider={"type": "process"})), workload, command="simulate")[1]
+    assert "Prices are estimates from resources for small." in guessed
+
+
 @pytest.mark.parametrize("provider", [{"type": "aws"}, {"type": "gcp"}])
-def test_with_resources_given_loading_imports_no_sdk_and_no_ray(write, provider):
+def test_with_resources_and_prices_given_loading_imports_no_sdk_and_no_ray(write, provider):
     script = f"from pathlib import *; import sys, {load.__module__} as config; "
-    script += f"config.load({write(aws(provider=provider))!r}); print(*sys.modules)"
+    script += f"config.load({write(aws(provider=provider, metadata=PRICED))!r}); print(*sys.modules)"
     output = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert not {"boto3", "botocore", "google.auth", "google.cloud.compute_v1", "ray"} & set(output.split())

@@ -28,7 +28,7 @@ def test_a_process_file_needs_only_a_type(write):
     assert (small.resources, small.max_workers, small.idle_timeout_s) == ({"CPU": 4}, 2, 300)
     assert config.cluster.node_types[config.cluster.head_type].max_workers == 0
     assert config.spec.workers["small"].setup_commands == ()
-    assert config.warnings == ()
+    assert config.all_warnings == ()
 
 
 def test_our_settings_and_rays_newer_keys_reach_the_cluster(write):
@@ -47,6 +47,16 @@ def test_our_settings_and_rays_newer_keys_reach_the_cluster(write):
 def test_f06_infinity_means_no_pacing_and_no_idle_removal(write, dump):
     cluster = read(write(dump(aws(upscaling_speed=math.inf, idle_timeout_minutes=math.inf)))).cluster
     assert (cluster.upscaling_speed, cluster.node_types["small"].idle_timeout_s) == (None, None)
+
+
+def test_a_types_maximum_wins_over_its_minimum_as_in_rays_v1(write):
+    types = AWS["available_node_types"]
+    types = {
+        "head": types["head"] | {"min_workers": 1},
+        "small": types["small"] | {"min_workers": 3, "max_workers": 2},
+    }
+    cluster = read(write(aws(available_node_types=types))).cluster
+    assert [each.min_workers for each in cluster.node_types.values()] == [0, 2]
 
 
 def test_no_secret_is_in_the_part_for_the_log(write):
@@ -98,9 +108,11 @@ def test_how_a_file_is_saved_changes_nothing(write, save):
         ("provider: {type: AWS}\n", "did you mean `aws`?"),
         ("provider: {type: process}\n", "available_node_types: missing"),
         (PROCESS.replace("{CPU: 4}", "{}"), "available_node_types.small.resources: missing"),
-        (aws(max_worker=3), "max_worker: unknown key; did you mean `max_workers`?"),
-        (aws({"min_worker": 3}), "small.min_worker: unknown key; did you mean `min_workers`?"),
-        (aws(auth={"ssh_usr": "a"}), "auth.ssh_usr: unknown key; did you mean `ssh_user`?"),
+        (
+            PROCESS.replace("resources", "resorces"),
+            "resources: missing (available_node_types.small.resorces:",
+        ),
+        (PROCESS.replace("available", "availble"), "did you mean `available_node_types`?)"),
         (aws(cluster_name="a\0"), "cluster_name: holds a control character"),
         (aws(max_workers=-1), "max_workers: expected a whole number >= 0"),
         (aws(max_workers=True), "max_workers: expected a whole number, got true or false"),
@@ -111,8 +123,6 @@ def test_how_a_file_is_saved_changes_nothing(write, save):
         (aws(setup_commands=["ok", {"echo a": "b"}]), "setup_commands[1]: expected text, got a mapping; put"),
         (aws(setup_commands=None), "setup_commands: expected a list, got nothing"),
         (aws(auth_mode="none"), "auth_mode: there is no such choice as 'none'"),
-        (aws({"node_config": {}}), "small.node_config: missing"),
-        (aws({"min_workers": 3, "max_workers": 2}), "small.min_workers: 3 is above"),
         (aws({"min_workers": 11, "max_workers": 20}), "max_workers: 10 is below the 11"),
         (aws(head_node_type="heda"), "head_node_type: `heda` is not one of `available_node_types`; did you"),
         (aws(without=["head_node_type"]), "head_node_type: missing"),
@@ -156,6 +166,14 @@ def test_a_syntax_error_does_not_repeat_the_line(write):
         (aws(head_start_ray_commands=["ray start \\\n --head"]), "also start Ray's autoscaler"),
         (aws(provider={"type": "aws", "cache_stoped_nodes": 0}), "did you mean `cache_stopped_nodes`?"),
         (aws(provider={"type": "aws", "cloudwatch": {}}), "provider.cloudwatch: not honoured"),
+        (aws(max_worker=3), "max_worker: unknown key, so it has no effect; did you mean `max_workers`?"),
+        (aws({"min_worker": 3}), "small.min_worker: unknown key, so it has no effect; did you mean `min_w"),
+        (
+            aws(auth={"ssh_usr": "a"}),
+            "auth.ssh_usr: unknown key, so it has no effect; did you mean `ssh_user`",
+        ),
+        (aws({"node_config": {}}), "small.node_config: empty"),
+        (aws({"min_workers": 3, "max_workers": 2}), "small.min_workers: 3 is above"),
         (aws(colour="blue"), "colour: unknown key, so it has no effect"),
         (aws(min_workers=1), "min_workers: has no effect at the top level"),
         (aws({"resources": {"gpus": 1}}), "did you mean `GPU`?"),
@@ -170,7 +188,7 @@ def test_a_syntax_error_does_not_repeat_the_line(write):
     ],
 )
 def test_what_users_get_wrong_is_one_warning(write, content, warning):
-    (only,) = read(write(content)).warnings
+    (only,) = read(write(content)).all_warnings
     assert warning in only
 
 

@@ -45,7 +45,8 @@ def test_the_whole_life_of_a_node(explain):
         r"was a worker of type small, on machine i-\d+",
         r"bought at 2030-01-01 00:00:1\d UTC \(event \d+\) for pending tasks and actors: 4 x \{1 CPU\}",
         r"  large costs more",
-        r"joined Ray \d+ s after that:\n  getting a machine took 1.0 s\n  booting and set-up took \d+ s",
+        r"joined Ray \d+ s after it was bought:\n  getting a machine took 1.0 s\n",
+        r"\n  booting and set-up took \d+ s",
         r"removed at 2030-01-01 00:0\d:\d\d UTC, after 7 min.*: idle past the timeout",
         r"It cost \$0.02\d at \$0.20/h: \$0.00\d+ booting, \$0.01\d busy, \$0.00\d+ idle",
     ):
@@ -123,7 +124,7 @@ def test_f31_a_failed_set_up_shows_command_exit_code_and_output_after_the_node_i
     for node in launched(events)[:2]:
         text = explain(events, node)
         assert f"{node} was a worker" in text and "setup command 2 took 2.0 s" in text
-        assert "setup command 3 failed with exit code 7" in text
+        assert text.count("setup command 3 failed with exit code 7") == 1
         assert "  $ pip install nothing\n  ...\n" in text and "  ERROR: no such \\x1b[31mpackage\n" in text
         assert "$ true" not in text
     elsewhere = explain(events, node, "--state-dir", tmp_path / "laptop")
@@ -196,12 +197,12 @@ def test_status_says_plainly_what_is_wrong():
 
     world.run(script)
     assert "silent" not in text(30)
+    assert "! small is backing off after quota exhausted" in text() and "backing off" not in text(3600)
     for part in (
         "! The daemon has been silent for",
         "! Ray is unreachable. Nothing is launched or removed",
         "! Listing the cloud's machines fails: throttled",
         "! The last edit broke the cluster file. The last good version stays in force.\n    x: no",
-        "! small is backing off after quota exhausted",
         "! Prices are estimates from resources for small",
     ):
         assert part in text(300)

@@ -63,6 +63,8 @@ def test_filters(live):
     }
     assert len(types("--kind", "decisions")) == sum(isinstance(event, Command) for event in burst())
     assert types("--kind", "failures") == []
+    assert live("events", "--node", "nobody")[1:] == ("", "No event matches.\n")
+    assert "back only to event 1, at 2030" in live("replay", "--until", "2029-12-31", code=1).err
     assert len(types("--since", 5, "--until", 9)) == 5
     assert "Choose from" in live("events", "--kind", "lunch", code=2).err
     node = next(event for event in burst() if isinstance(event, LaunchRequested)).nodes[0]
@@ -91,6 +93,7 @@ def test_status_says_that_no_daemon_runs(live):
 def test_following_shows_news_and_ends_quietly_at_ctrl_c(live, server, command):
     live.store(burst()[:20])
     arguments = [*TIDEGATE, *command, "--json", "--nats", server.url]
+    arguments = ["env", "--default-signal=INT", *arguments]  # A shell's background job inherits it ignored.
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
             positions = (json.loads(line)["seq"] for line in process.stdout)

@@ -14,9 +14,9 @@ from tests.support.data import REPO
 from tidegate.daemon.core.view import View
 from tidegate.daemon.history.replay import fold
 from tidegate.daemon.runtime import metrics as module
-from tidegate.daemon.runtime.metrics import Metrics
+from tidegate.daemon.runtime.metrics import Metrics, host_and_port
+from tidegate.daemon.runtime.nats_config import free_port
 from tidegate.events import LoadReported, RayLost
-from tidegate.events.errors import TidegateError
 
 
 def metrics_after(events, problem=None):
@@ -110,9 +110,9 @@ async def ask(port, request):
 
 async def test_it_waits_for_a_taken_port_and_then_answers(monkeypatch, caplog):
     monkeypatch.setattr(module, "BIND_RETRY_S", 0.01)
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        port = taken.getsockname()[1]
-        serving = asyncio.create_task(metrics_after(burst(), "NATS is away").serve(str(port)))
+    port = free_port()  # Not one that the kernel may give to a connection meanwhile.
+    with socket.create_server(("127.0.0.1", port)):
+        serving = asyncio.create_task(metrics_after(burst(), "NATS is away").serve(*host_and_port(str(port))))
         while "No metrics until" not in caplog.text:
             await asyncio.sleep(0.01)
     while isinstance((await asyncio.gather(ask(port, b"GET /"), return_exceptions=True))[0], OSError):
@@ -124,7 +124,6 @@ async def test_it_waits_for_a_taken_port_and_then_answers(monkeypatch, caplog):
     serving.cancel()
 
 
-@pytest.mark.parametrize("address", ["", "localhost", "127.0.0.1:99999", "[::1"])
-async def test_a_malformed_address_is_refused(address):
-    with pytest.raises(TidegateError, match="HOST:PORT"):
-        await metrics_after([]).serve(address)
+@pytest.mark.parametrize("address", ["localhost", "127.0.0.1:99999", "[::1"])
+def test_a_malformed_address_is_a_usage_error(tidegate, address):
+    assert "is not HOST:PORT" in tidegate("run", "absent.yaml", "--metrics", address, code=2).err

@@ -128,7 +128,8 @@ def test_the_view_at_a_position_or_a_time(tidegate, tmp_path):
     assert states("00:01") == ["booting"] * 3
     assert states("2030-01-01T01:04+01:00") == ["busy"] * 3
     assert states("00:30") == []
-    assert "reaches back only to 2030-01-01" in tidegate("replay", path, "--until", "2029-12-31", code=1).err
+    for early in ("2029-12-31", 0):
+        assert "back only to event 1, at 2030-01-01" in tidegate("replay", path, "--until", early, code=1).err
     assert "--until" in tidegate("replay", path, "--until", "soon", code=2).err
 
 

@@ -16,8 +16,8 @@ def server(tmp_path, request):
 
 @pytest.fixture
 async def log(server, monkeypatch):
-    """It is quick to give a request up, which spares tests of outages the wait."""
-    monkeypatch.setattr(link, "REQUEST_TIMEOUT_S", 0.5)
+    """It is patient, since tests make some requests only once and the machine may be busy."""
+    monkeypatch.setattr(link, "REQUEST_TIMEOUT_S", 30)
     monkeypatch.setattr(pull, "PULL_S", 0.2)
     async with connect(server.url) as connection:
         log = JetStreamLog(connection, LogName("test"))

@@ -4,6 +4,8 @@ import signal
 import socket
 import subprocess
 from collections import Counter
+from contextlib import closing
+from http.client import HTTPConnection
 
 import pytest
 
@@ -70,6 +72,7 @@ def test_a_second_daemon_is_refused_whichever_log_it_has(stage):
     stage.write_file(min_workers=1)
     first = stage.scaling()
     url = (first.state_dir / "nats.url").read_text().strip()
+    standby = stage.start("--nats", url, "--standby", "--metrics", port := free_port(), state="standby")
     seconds = {
         "running with the state directory": stage.start(),
         "add --standby": stage.start("--nats", url, state="same log"),
@@ -77,6 +80,10 @@ def test_a_second_daemon_is_refused_whichever_log_it_has(stage):
     }
     for words, second in seconds.items():
         assert words in refusal(second)
+    standby.wait_for("Standing by")
+    with closing(HTTPConnection("127.0.0.1", port)) as health:
+        health.request("GET", "/healthz")
+        assert health.getresponse().read() == b"the daemon is not in charge\n"
     assert first.process.poll() is None
     assert (len(first.events(DaemonStarted)), stage.launched()) == (1, 1)
 

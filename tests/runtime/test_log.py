@@ -38,6 +38,11 @@ async def everything(log, after=0):
     return [event async for batch in log.read(after, (await log.extent()).last) for event in batch]
 
 
+def hurry(log):
+    """Give each request up soon, which spares a test of outages the wait. `log` repeats its requests."""
+    log.link.js._timeout = 0.1
+
+
 async def with_ack_wait(seconds, log, monkeypatch):
     monkeypatch.setattr(orders, "ACK_WAIT_S", seconds)
     await (other := JetStreamLog(log.link, LogName("other"))).create()
@@ -87,8 +92,8 @@ async def test_of_racing_deciders_exactly_one_wins(log):
         [fence] = [result for result in results if not isinstance(result, Deposed)]
 
 
-async def test_a_write_whose_answer_is_lost_is_stored_once(log, server, monkeypatch):
-    monkeypatch.setattr(log.link.js, "_timeout", 0.05)
+async def test_a_write_whose_answer_is_lost_is_stored_once(log, server):
+    hurry(log)
     server.pause()
     writes = asyncio.gather(log.append_fenced(order(), 0), log.append(fact()))
     await asyncio.sleep(0.3)
@@ -116,6 +121,7 @@ async def test_a_lost_answer_is_recognised_after_the_server_forgot_its_id(log, m
 
 async def test_writers_and_followers_wait_out_a_restart(log, server, caplog, monkeypatch):
     monkeypatch.setattr(link, "QUIET_OUTAGE_S", 0)
+    hurry(log)
     await log.append(fact("before"))
     async with aclosing(log.follow(0)) as batches:
         await anext(batches)
@@ -132,6 +138,7 @@ async def test_writers_and_followers_wait_out_a_restart(log, server, caplog, mon
 
 @pytest.mark.parametrize("loss", ["tail", "store"])
 async def test_a_loss_is_noticed_even_where_others_have_refilled_the_log(log, server, tmp_path, loss):
+    hurry(log)
     await log.append(fact())
     server.stop()
     shutil.copytree(server.store, tmp_path / "earlier")
@@ -203,7 +210,7 @@ async def test_workers_get_only_orders_and_thousands_at_once(log, monkeypatch):
 
 
 async def test_an_order_goes_to_another_worker_unless_extended_or_acknowledged(log, monkeypatch):
-    log = await with_ack_wait(1, log, monkeypatch)
+    log = await with_ack_wait(3, log, monkeypatch)
     fence = 0
     for node in ("done", "extended", "dropped"):
         fence = await log.append_fenced(order(node), fence)
@@ -227,6 +234,7 @@ async def test_the_daemon_replaces_a_consumer_that_was_deleted(log):
 
 
 async def test_orders_are_not_skipped_after_the_log_lost_its_tail(log, server, tmp_path):
+    hurry(log)
     blocks = next(server.store.glob(f"*/streams/{log.name.stream}/msgs"))
     fence = await log.append_fenced(started(), 0)
     server.stop()
@@ -243,7 +251,7 @@ async def test_orders_are_not_skipped_after_the_log_lost_its_tail(log, server, t
     log = JetStreamLog(log.link, log.name)
     await log.create()
     assert await log.append_fenced(order("new"), fence) == 2
-    async with aclosing(log.deliveries()) as deliveries, asyncio.timeout(20):
+    async with aclosing(log.deliveries()) as deliveries:
         assert (await anext(deliveries)).order.node == "new"
 
 

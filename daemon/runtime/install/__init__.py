@@ -29,7 +29,7 @@ def install(wishes: Wishes, manager: Manager | None, root: Path | None) -> list[
     }
     if wishes.nats_config or not wishes.nats:
         environment["TIDEGATE_NATS_SERVER"] = nats_release.find_or_fetch()
-    warnings = [f"warning: {warning}" for warning in described.warnings]
+    warnings = [f"warning: {warning}" for warning in described.all_warnings]
     if manager is not Manager.NONE:
         hosts_raylets = described.cluster.provider == "process"
         return warnings + Systemd(manager, root).install(wishes, environment, hosts_raylets)
