@@ -8,11 +8,12 @@ from pathlib import Path
 import click
 
 from tidegate.daemon.cli import logs, options
-from tidegate.daemon.cli.logs import LiveLog, open_log, point
+from tidegate.daemon.cli.logs import open_log, point
 from tidegate.daemon.core.snapshot import take
 from tidegate.daemon.history.kinds import of_kinds
 from tidegate.daemon.history.lookup import about
 from tidegate.daemon.history.points import Point
+from tidegate.daemon.runtime.live_log import LiveLog
 from tidegate.daemon.runtime.place import Place
 from tidegate.events import Command, Event, Moment, export
 from tidegate.events.codec import encode

@@ -6,13 +6,14 @@ from pathlib import Path
 import click
 
 from tidegate.daemon.cli import logs, options
-from tidegate.daemon.cli.logs import LiveLog, open_log, point
+from tidegate.daemon.cli.logs import open_log, point
 from tidegate.daemon.cli.output import print_json
 from tidegate.daemon.core import report
 from tidegate.daemon.history.explain import explain_demand, explain_node
 from tidegate.daemon.history.lookup import find_in_log, find_in_view
 from tidegate.daemon.history.problems import problems
 from tidegate.daemon.history.status import node_status
+from tidegate.daemon.runtime.live_log import LiveLog
 from tidegate.daemon.runtime.place import Place
 from tidegate.events.words import plain
 
@@ -33,11 +34,10 @@ def main(node: str | None, file: Path | None, until: str | None, as_json: bool, 
     with open_log(file, where) as log:
         end = point(log, "--until", until)
         view = log.view(end)
-        present = isinstance(log, LiveLog) and end is None
-        now = datetime.now(UTC) if present else view.at
-        troubles = problems(
-            view, now, where.private, present and isinstance(log, LiveLog) and log.is_stopped()
-        )
+        now, stopped = view.at, False
+        if isinstance(log, LiveLog) and end is None:
+            now, stopped = datetime.now(UTC), log.is_stopped()
+    troubles = problems(view, now, where.private, stopped)
     answer: dict[str, object]
     if node is None:
         troubles = [each for each in troubles if each.kind != "estimate"]

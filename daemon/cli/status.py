@@ -11,12 +11,12 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from tidegate.daemon.cli import logs, options
-from tidegate.daemon.cli.logs import LiveLog, open_live
 from tidegate.daemon.cli.output import console, print_json
 from tidegate.daemon.core.report import Standing
 from tidegate.daemon.history.points import when
 from tidegate.daemon.history.replay import fold
 from tidegate.daemon.history.status import NodeStatus, Status, status_of
+from tidegate.daemon.runtime.live_log import LiveLog, open_live
 from tidegate.daemon.runtime.place import Place
 from tidegate.events import phrases, sentences
 from tidegate.events.private import PrivateFiles

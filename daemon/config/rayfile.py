@@ -5,6 +5,7 @@ import hashlib
 import json
 import math
 import os
+import unicodedata
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -94,7 +95,7 @@ def _without_legacy(document: dict[str, Any], warnings: list[str]) -> dict[str, 
 
 
 def _check_names(file: RayFile, head_named: bool) -> None:
-    if not file.cluster_name.isprintable():
+    if any(unicodedata.category(each) == "Cc" for each in file.cluster_name):
         raise BadClusterFile("cluster_name: holds a control character")
     head, types = file.head_node_type, file.available_node_types
     if head not in types:

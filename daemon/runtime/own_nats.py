@@ -92,7 +92,7 @@ class OwnNats:
             await asyncio.sleep(POLL_S)
         raise TidegateError(f"nats-server did not listen within {START_TIMEOUT_S} s. See {self._output}")
 
-    async def supervise(self, troubled: Callable[[], object] = bool) -> None:
+    async def supervise(self, troubled: Callable[[], object] = lambda: False) -> None:
         """Start a server whenever none runs. End one that hangs, or that shut JetStream on a full disk."""
         stuck_s = 0.0
         while True:

@@ -61,7 +61,7 @@ class Place:
             raise TidegateError(f"only the user who runs the daemon may read {self.state_dir}") from None
         except (OSError, ValueError):
             raise TidegateError(
-                f"no daemon has run with the state directory {self.state_dir}. "
+                f"no daemon has taken charge with the state directory {self.state_dir}. "
                 "Start one with `tidegate run FILE`, or say where its log is with --state-dir or --nats"
             ) from None
 

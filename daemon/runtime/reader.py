@@ -39,14 +39,9 @@ class Reader:
         """Where a trimmed log begins: its events go on from `seq + 1`. None if it is whole."""
         return await self._shelf.base()
 
-    async def events(
-        self, after: int = 0, until: int | None = None, follow: bool = False
-    ) -> AsyncIterator[Sequence[Event]]:
-        """Batches of events up to a position, and unless following, no further than the present end."""
-        if not follow:
-            last = await self.last_seq()
-            until = last if until is None else min(until, last)
-        async with aclosing(self.log.read(after, until)) as batches:
+    async def events(self, after: int = 0) -> AsyncIterator[Sequence[Event]]:
+        """Batches of events, up to the present end."""
+        async with aclosing(self.log.read(after, await self.last_seq())) as batches:
             async for batch in batches:
                 yield batch
 

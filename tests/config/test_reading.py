@@ -59,6 +59,11 @@ def test_a_types_maximum_wins_over_its_minimum_as_in_rays_v1(write):
     assert [each.min_workers for each in cluster.node_types.values()] == [0, 2]
 
 
+def test_a_name_may_hold_any_character_but_a_control(write):
+    name = "lab\u00a0\U0001f469\u200d\U0001f52c"
+    assert read(write(aws(cluster_name=name))).cluster.name == name
+
+
 def test_no_secret_is_in_the_part_for_the_log(write):
     small = {"node_config": {"UserData": "s3cret"}, "initialization_commands": ["login s3cret"]}
     docker = {"image": "ray", "container_name": "ray", "run_options": ["-e KEY=s3cret"]}
