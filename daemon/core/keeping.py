@@ -51,8 +51,8 @@ class Keeper:
         self._view = view
         self._cluster = cluster
         self._reserved_on = reserved_on
-        self._needed_ms: dict[tuple[str, int], int | None] = {}
         self._serving = {name: state.serving for name, state in view.types.items()}
+        self._running = {name: state.count.get(Phase.RUNNING, 0) for name, state in view.types.items()}
         self._total = sum(self._serving.values())
         self._over_limit = self._total > cluster.max_workers or any(
             count > cluster.node_types[name].max_workers
@@ -76,6 +76,7 @@ class Keeper:
                 verdict = self._judge(members, broken=len(members) < len(group))
                 if not isinstance(verdict, Kept):
                     self._serving[node.node_type] -= len(members)
+                    self._running[node.node_type] -= sum(each.phase is Phase.RUNNING for each in members)
                     self._total -= len(members)
                 elif verdict.reason in SHARED and node.resting_ms is not None and not (every or node.spared):
                     settled.add(node.node_type)
@@ -165,10 +166,8 @@ class Keeper:
         timeout_s = self._cluster.node_types[node.node_type].idle_timeout_s
         if timeout_s is None:
             return None
-        timeout_ms, size = round(timeout_s * 1000), (node.node_type, self._serving[node.node_type])
-        if size not in self._needed_ms:
-            self._needed_ms[size] = warmth.last_needed_ms(self._view.types[node.node_type], size[1])
-        spare_ms = self._needed_ms[size]
+        timeout_ms = round(timeout_s * 1000)
+        spare_ms = warmth.last_needed_ms(self._view.types[node.node_type], self._running[node.node_type])
         if spare_ms is None or node.group or node.spared:
             return idle_since_ms + timeout_ms
         return min(idle_since_ms + timeout_ms, max(spare_ms + timeout_ms, idle_since_ms + REFRESH_MS))

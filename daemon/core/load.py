@@ -95,6 +95,7 @@ def _apply_status(view: View, node: Node, usage: Usage, known_ms: int) -> None:
         node.worked = True
         if node.managed:
             failures.node_worked(view, node)
+            warmth.first_work(view, node)
     if usage.idle_ms is None or usage.driver:
         node.idle_since_ms, node.spared = None, False
     elif before is None:

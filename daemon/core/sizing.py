@@ -24,21 +24,19 @@ LEAST_CPUS: Final = 4 * UNIT
 """Below this, a node's own overhead outweighs how it empties."""
 MOST_NODES: Final = 150
 """Nodes are made larger before one queue needs more, times `upscaling_speed`, since launches are paced."""
-BRIEF_MS: Final = 120_000
-"""Tasks that are known to be shorter leave no node stranded."""
 MAX_BASES: Final = 32
 MODEL_LABEL: Final = "ray.io/accelerator-type"
 
 
 def with_handicaps(draft: Draft, offers: Sequence[Offer]) -> Sequence[Offer]:
     view = draft.view
-    lasting = [q for key, q in view.queues.items() if view.task_ms.get(key, BRIEF_MS) >= BRIEF_MS]
-    if len(offers) < 2 or not any(queue.unserved for queue in lasting):
+    queues = view.queues.values()
+    if len(offers) < 2 or not any(queue.unserved for queue in queues):
         return offers
     least = LEAST_CPUS
     if (speed := draft.cluster.upscaling_speed) is not None:
         most_nodes = round(MOST_NODES * min(max(1, speed), 10))
-        long = (q.pending * q.shape.needs.get("CPU", 0) for q in lasting if q.pending > most_nodes)
+        long = (q.pending * q.shape.needs.get("CPU", 0) for q in queues if q.pending > most_nodes)
         least <<= _doublings(max(long, default=0) // most_nodes, least)
     percent = DOUBLING_PERCENT if len(view.queues) > 1 else ONE_SHAPE_PERCENT
     bases: list[Offer] = []

@@ -272,6 +272,8 @@ class TypeState(Struct):
     """The sum of its nodes' shares."""
     peaks: list[tuple[int, int]] = []
     """When that many nodes' worth were last in use: oldest and highest first."""
+    newly_used: Timed = []
+    """Its nodes that got their first work within the idle timeout."""
     launched: int = 0
     terminated: int = 0
     failed: int = 0

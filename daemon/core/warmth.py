@@ -10,11 +10,13 @@ No busy node is closed to hurry this: a closed raylet exits before it has stored
 from bisect import bisect_right
 from typing import Final
 
-from tidegate.daemon.core.view import STARTING, Node, Phase, TypeState, View
+from tidegate.daemon.core import timed
+from tidegate.daemon.core.view import Node, Phase, TypeState, View
 
 WHOLE: Final = 1_000
 """One node's worth."""
-IN_USE: Final = (Phase.RUNNING, Phase.DRAINING, Phase.CLOSED)
+NEVER: Final = -(2**53)
+OVER: Final = (Phase.SPENT, Phase.STOPPING, Phase.GONE)
 
 
 def weigh(view: View, node: Node) -> None:
@@ -28,8 +30,10 @@ def weigh(view: View, node: Node) -> None:
 
 
 def _share(node: Node) -> int:
-    if node.phase not in IN_USE or node.idle_since_ms is not None:
-        return WHOLE if node.phase in STARTING else 0
+    if node.idle_since_ms is not None or node.phase in OVER:
+        return 0
+    if not node.worked and not (node.usage and (node.usage.activity or node.usage.driver)):
+        return 0 if node.origin and node.origin.cause == "demand" else WHOLE  # A queue may be gone by now.
     now = _load(node)
     node.fullest = max(node.fullest, now)
     return WHOLE * now // node.fullest if now and _runs_only_tasks(node) else WHOLE
@@ -46,17 +50,27 @@ def _runs_only_tasks(node: Node) -> bool:
     return usage is not None and bool(node.used) and not (usage.driver or usage.actors or usage.gangs)
 
 
+def first_work(view: View, node: Node) -> None:
+    """Nodes that join one after another may share a queue without ever working at the same time."""
+    state = view.types[node.node_type]
+    node_type = view.cluster.node_types.get(node.node_type) if view.cluster else None
+    if node_type and node_type.idle_timeout_s:
+        timed.take_due(state.newly_used, view.now_ms)
+        timed.push(state.newly_used, view.now_ms + round(node_type.idle_timeout_s * 1000), 1)
+        _mark(view, state, min(state.serving, timed.total(state.newly_used)))
+
+
 def assume_all_used(view: View, state: TypeState) -> None:
     """For work that we could not see: while Ray was unreachable, or between two of its reports."""
     _mark(view, state, state.serving)
 
 
 def last_needed_ms(state: TypeState, nodes: int) -> int | None:
-    """When so many nodes were last all needed. None if they are now, or if it is the last one."""
+    """When so many nodes were last all in use, if ever. None if they are now, or if it is the last one."""
     if nodes <= max(1, _nodes(state.in_use)):
         return None
     lower = bisect_right(state.peaks, -nodes, key=lambda peak: -peak[1])
-    return state.peaks[lower - 1][0] if lower else None
+    return state.peaks[lower - 1][0] if lower else NEVER
 
 
 def _nodes(shares: int) -> int:

@@ -41,6 +41,25 @@ async def test_capacity_that_was_in_use_within_the_timeout_stays(world):
     await world.until(lambda: live(world) == 2, within_s=10)
 
 
+@scenario(FOURS, boot_spread=0)
+async def test_nodes_that_join_after_their_queue_has_gone_were_never_in_use(world):
+    await run(world, ONE, 8)
+    job = world.ray.submit(ONE, count=32)
+    await world.until(lambda: sum(each.told_to_start for each in world.cloud.machines) == 10, within_s=120)
+    job.end()
+    await world.until(lambda: len(world.ray.workers) > 2, within_s=30)
+    await world.until(lambda: live(world) == 2, within_s=4 * SETTLE_S)
+
+
+@scenario(FOURS, boot_spread=0.5, miscount_s=1)
+async def test_nodes_that_worked_one_after_another_all_stay_warm(world):
+    job = world.ray.submit({"CPU": 4}, count=12, duration_s=4)
+    await world.until(lambda: job.finished == 12, within_s=200)
+    await world.sleep(150)
+    worked = [each for each in world.cloud.machines if each.raylet and each.raylet.occupied_s > 2]
+    assert live(world) >= len(worked) > 1
+
+
 @scenario(FOURS)
 async def test_room_that_no_task_could_use_is_no_surplus(world):
     job = await run(world, {"CPU": 2.1}, 8)
