@@ -105,7 +105,7 @@ def setup_failed(view: View, event: SetupFailed) -> None:
         return
     node.setup = "done"
     failures.node_failed(view, node, "setup", event.failure)
-    if node.phase is Phase.BOOTING:
+    if node.phase is Phase.BOOTING or (node.phase is Phase.JOINING and event.failure.code == "raylet_died"):
         spend(view, node, "setup_failed")
     elif node.phase is Phase.JOINING:  # Ray may be starting all the same.
         set_deadline(view, node, min(node.deadline_ms, view.event_ms + START_GRACE_MS))

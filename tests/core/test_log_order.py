@@ -1,5 +1,6 @@
 """Races that the order of the log settles, and events that must not apply."""
 
+import pytest
 from msgspec import json
 
 from tests.core.bench import Bench
@@ -22,6 +23,7 @@ from tidegate.events import (
     Moment,
     Raylet,
     RayStarting,
+    SetupFailed,
     SetupRequested,
     TerminationRequested,
     Usage,
@@ -55,6 +57,13 @@ def test_a_cancellation_is_void_once_ray_is_starting():
     bench = one_booting()
     bench.apply(RayStarting(node="e-1"), CANCEL)
     assert bench.view.nodes["e-1"].phase is Phase.JOINING
+
+
+@pytest.mark.parametrize(("code", "phase"), [("raylet_died", Phase.SPENT), ("exit_1", Phase.JOINING)])
+def test_a_failed_start_is_given_up_at_once_only_if_its_raylet_is_known_to_be_dead(code, phase):
+    bench = one_booting()
+    bench.apply(RayStarting(node="e-1"), SetupFailed(node="e-1", failure=Failure(kind="setup", code=code)))
+    assert bench.view.nodes["e-1"].phase is phase
 
 
 def test_a_start_is_void_once_the_node_is_cancelled():
