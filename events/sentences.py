@@ -115,9 +115,8 @@ def _of_daemon(event: e.Event) -> str:
             return f"tidegate {event.version} {role} (epoch {event.epoch}, solver {event.solver})"
         case e.Configured(cluster=cluster):
             limit = f"at most {words.counted(cluster.max_workers, 'worker')}"
-            return (
-                f"Cluster {cluster.name} on {cluster.provider}: {limit} of {listing([*cluster.node_types])}"
-            )
+            types = [name for name, each in cluster.node_types.items() if each.max_workers]
+            return f"Cluster {cluster.name} on {cluster.provider}: {limit} of {listing(types) or 'no type'}"
         case e.ConfigRejected():
             return f"The edited cluster file is broken, so the last good one stays: {failure(event.failure)}"
         case e.Ticked():

@@ -17,6 +17,8 @@ MAX_TITLE_LINES: Final = 50
 TIMES: Final = ("arrival_s", "duration_s")
 SEPARATORS: Final = ",;\t|"
 
+_COMMENT: Final = re.compile(r"#(?!(N/A|[A-Z/0]+[!?])$)")
+"""A spreadsheet's errors, such as `#N/A` and `#DIV/0!`, are no comments."""
 _SPACES: Final = " '\u00a0\u202f\u2019"
 _NOTATIONS: Final = {
     point: (
@@ -74,7 +76,9 @@ def _table(lines: list[str]) -> tuple[str, list[str], list[Row]]:
             if {*TIMES} <= {*map(_key, header)}:
                 reader = csv.reader(lines[start + 1 :], delimiter=separator, skipinitialspace=True)
                 rows = ((start + 1 + reader.line_num, [cell.strip() for cell in row]) for row in reader)
-                data = [(n, row) for n, row in rows if any(row) and row != header and row[0][:1] != "#"]
+                data = [
+                    (n, row) for n, row in rows if any(row) and row != header and not _COMMENT.match(row[0])
+                ]
                 return separator, header, data
     raise _Problem("it has no header like `arrival_s,duration_s,CPU,memory`")
 

@@ -39,6 +39,8 @@ def test_every_spelling_gives_the_same_tasks(tmp_path, content):
         (HEADER + "0,1,1\n0,1,-1\n", "line 3: CPU is '-1'"),
         (HEADER + "0,nan,1\n", "line 2: duration_s is 'nan'"),
         (HEADER + "0,1,1e999\n", "line 2: CPU is '1e999'"),
+        (HEADER + "# by hand\n0,1,1\n#N/A,1,1\n", "line 4: arrival_s is '#N/A'"),
+        (HEADER + "0,1,1\n#DIV/0!,1,1\n", "line 3: arrival_s is '#DIV/0!'"),
         (HEADER + "0,,1\n", "line 2 has no duration_s"),
         (HEADER + "0,1,5,1,0\n", "line 2 has 5 values"),
         (HEADER + "0,1,1,1.5\n", "whole numbers of GPUs"),
