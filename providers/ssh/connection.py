@@ -2,13 +2,13 @@
 
 import asyncio
 import os
+import secrets
 import shlex
 import signal
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import BinaryIO, Final
+from typing import BinaryIO, Final, Self
 
 from tidegate.events.private import PrivateFiles
 from tidegate.providers.spec import Auth
@@ -49,14 +49,24 @@ class CommandFailed(Exception):
 
 
 class Connection:
-    """Runs commands, and writes each with its output to a private file. Raises `CommandFailed`."""
+    """Runs commands, and writes each with its output to a private file. Raises `CommandFailed`.
 
-    def __init__(self, address: str, auth: Auth, scratch: Path, private: PrivateFiles, key: str) -> None:
+    Its host key and sockets lie among the private files too, and `ssh` runs there, since a socket's
+    whole path could be too long. Leaving its context removes the key; `ssh` removes the sockets.
+    """
+
+    def __init__(self, address: str, auth: Auth, private: PrivateFiles, key: str) -> None:
         self.user = auth.ssh_user
-        self._address, self._auth, self._scratch = address, auth, scratch
+        self._address, self._auth = address, auth
         self._private, self._key = private, key
-        self._host_key = scratch / "host"
+        self._host_key = private.path(f"ssh-{secrets.token_hex(8)}")
         self._logins = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.forget_host_key()
 
     def log_in_again(self) -> None:
         """The next command gets a new login, and so the groups that the last one added the user to."""
@@ -85,6 +95,7 @@ class Connection:
         return output.rpartition(ANSWER)[2].partition("\n")[0].strip()
 
     async def copy(self, source: str, target: str, options: Sequence[str], timeout_s: float) -> None:
+        """`source` is an absolute path."""
         host = f"[{self._address}]" if ":" in self._address else self._address
         rsync = ["rsync", "--rsh", shlex.join(self._ssh()), "-az", *options, "--", source, f"{host}:{target}"]
         await self._execute(rsync, f"rsync {source} to {target}", timeout_s)
@@ -92,12 +103,13 @@ class Connection:
     def _ssh(self) -> list[str]:
         key = self._auth.ssh_private_key
         own = (
-            f'ControlPath="{self._scratch}/{self._logins}"',
-            f'UserKnownHostsFile="{self._host_key}"',
+            f"ControlPath={self._host_key.name}.{self._logins}",
+            f"UserKnownHostsFile={self._host_key.name}",
             f"StrictHostKeyChecking={'yes' if self._host_key.exists() else 'no'}",
         )
         options = [word for option in (*OPTIONS, *own) for word in ("-o", option)]
-        return ["ssh", *(["-i", os.path.expanduser(key)] if key else []), *options, "-l", self.user]
+        identity = ["-i", os.path.abspath(os.path.expanduser(key))] if key else []
+        return ["ssh", *identity, *options, "-l", self.user]
 
     async def _execute(self, arguments: Sequence[str], shown: str, timeout_s: float) -> str:
         self.write(f"$ {shown}")
@@ -105,7 +117,7 @@ class Connection:
             output = _Output(file)
             try:
                 async with asyncio.timeout(timeout_s):
-                    code = await _run(arguments, output)
+                    code = await _run(arguments, self._private.directory, output)
             except TimeoutError:
                 raise CommandFailed(shown, None, f"not done after {timeout_s:g} s", output.text) from None
             except (OSError, ValueError) as error:
@@ -117,12 +129,6 @@ class Connection:
         if code:
             raise CommandFailed(shown, code, f"exit code {code}", output.text)
         return output.text
-
-
-@contextmanager
-def connection(address: str, auth: Auth, private: PrivateFiles, key: str) -> Iterator[Connection]:
-    with TemporaryDirectory(prefix="tidegate-ssh-", ignore_cleanup_errors=True) as scratch:
-        yield Connection(address, auth, Path(scratch), private, key)
 
 
 class _Output:
@@ -150,9 +156,10 @@ class _Output:
             self._file.write(b"\n")
 
 
-async def _run(arguments: Sequence[str], output: _Output) -> int:
+async def _run(arguments: Sequence[str], directory: Path, output: _Output) -> int:
     process = await asyncio.create_subprocess_exec(
         *arguments,
+        cwd=directory,
         stdin=asyncio.subprocess.DEVNULL,
         stdout=asyncio.subprocess.PIPE,
         stderr=asyncio.subprocess.STDOUT,

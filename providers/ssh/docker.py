@@ -25,12 +25,9 @@ class Container:
         self._name = docker.container_name
         self._home = ""
 
-    async def is_running(self) -> bool:
-        return await self._inspect(".State.Running", self._name) is True
-
     async def is_as_wanted(self) -> bool:
         """Whether it runs, with this image and every mount."""
-        if not await self.is_running():
+        if await self._inspect(".State.Running", self._name) is not True:
             return False
         image = await self._inspect(".Config.Image", self._name)
         have = {mount["Destination"].strip("/") for mount in await self._inspect(".Mounts", self._name) or ()}

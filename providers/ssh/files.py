@@ -68,7 +68,7 @@ def staging_directory(cluster: str) -> str:
 
 
 async def send(link: Connection, copy: Copy, spec: ClusterSpec, docker: bool, timeout_s: float) -> None:
-    remote, local = copy
+    remote, local = copy.remote, str(Path(copy.local).absolute())
     if not os.path.exists(local):
         raise CommandFailed(f"rsync {local} to {remote}", None, "there is no such file on the head")
     if os.path.isdir(local):
@@ -81,4 +81,4 @@ async def send(link: Connection, copy: Copy, spec: ClusterSpec, docker: bool, ti
         await link.shell(f"mkdir -p {parent_of(remote)}")
     options = [f"--exclude={pattern}" for pattern in spec.rsync_exclude]
     options += [f"--filter=dir-merge,- {name}" for name in spec.rsync_filter]
-    await link.copy(os.path.join(".", local), remote, options, timeout_s)  # `./` keeps `a:b` local.
+    await link.copy(local, remote, options, timeout_s)

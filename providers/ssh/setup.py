@@ -15,7 +15,7 @@ from tidegate.events import Instance, Step, StepKind
 from tidegate.providers.base import Progress, ProviderError, Site
 from tidegate.providers.spec import ClusterSpec, WorkerSpec
 from tidegate.providers.ssh import files
-from tidegate.providers.ssh.connection import COMMAND_TIMEOUT_S, CommandFailed, Connection, connection
+from tidegate.providers.ssh.connection import COMMAND_TIMEOUT_S, CommandFailed, Connection
 from tidegate.providers.ssh.docker import Container
 from tidegate.providers.ssh.ledger import Ledger
 from tidegate.providers.ssh.shell import exports, in_login_shell, json_exports
@@ -61,7 +61,7 @@ class SshSetup:
         if (worker := self._spec.workers.get(instance.node_type)) is None:
             raise ProviderError("setup", "unknown_type", f"the cluster file has no type {instance.node_type}")
         mounts = files.mounts(self._spec, self._private)
-        with connection(instance.address, self._spec.auth, self._private, node) as link:
+        with Connection(instance.address, self._spec.auth, self._private, node) as link:
             job = _Job(link, Ledger(instance.id), progress, exports({"RAY_HEAD_IP": self._site.head_ip}))
             if worker.docker:
                 job.container = Container(link, worker.docker, self._spec.name, [m.remote for m in mounts])
@@ -94,7 +94,7 @@ class SshSetup:
         key = f"{instance.node or instance.id}.sync"
         async with self._copies:
             self._private.path(key).unlink(missing_ok=True)
-            with connection(instance.address, self._spec.auth, self._private, key) as link:
+            with Connection(instance.address, self._spec.auth, self._private, key) as link:
                 try:
                     for copy in copies:
                         await files.send(link, copy, self._spec, docker, RESYNC_TIMEOUT_S)

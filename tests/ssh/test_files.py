@@ -29,6 +29,13 @@ async def test_mounts_are_copied_without_what_is_excluded(rig):
     assert tree(rig.home / "one") == ["file.py"]
 
 
+async def test_relative_paths_are_from_where_the_daemon_runs(rig, monkeypatch):
+    monkeypatch.chdir(rig.sshd.root)
+    write(rig.sshd.root, {"a:b/c.py": ""})
+    await rig.set_up(file_mounts={"~/code": "a:b"}, auth=rig.sshd.auth | {"ssh_private_key": "key"})
+    assert tree(rig.home / "code") == ["c.py"]
+
+
 @pytest.mark.parametrize("source", ["file", "RAY_AUTH_TOKEN_PATH", "RAY_AUTH_TOKEN"])
 async def test_workers_get_the_heads_token_and_no_command_shows_it(rig, monkeypatch, source):
     path = rig.head / (".ray/auth_token" if source == "file" else "elsewhere")

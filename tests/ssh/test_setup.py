@@ -1,6 +1,7 @@
 import asyncio
 import json
 import subprocess
+from dataclasses import replace
 
 import psutil
 import pytest
@@ -168,7 +169,7 @@ async def test_a_background_command_outlives_its_step_and_blocks_no_other(rig):
 
 async def test_a_command_that_hangs_ends_at_its_deadline(rig):
     with (
-        connection.connection(ADDRESS, Auth(**rig.sshd.auth), rig.site.private, "n1") as link,
+        connection.Connection(ADDRESS, Auth(**rig.sshd.auth), rig.site.private, "n1") as link,
         pytest.raises(connection.CommandFailed, match=r"not done after 0\.5 s: sleep 600") as raised,
     ):
         await link.shell("sleep 600", timeout_s=0.5)
@@ -178,6 +179,13 @@ async def test_a_command_that_hangs_ends_at_its_deadline(rig):
 async def test_each_initialization_command_is_followed_by_a_new_login(rig):
     await rig.set_up(initialization_commands=["true", "true"], setup_commands=["true"])
     assert rig.sshd.logins(ADDRESS) >= 3
+
+
+async def test_one_login_serves_a_set_up_however_long_the_state_directorys_path(rig, tmp_path):
+    rig.site = replace(rig.site, state_dir=tmp_path / ("100% long " * 20))
+    await rig.set_up(setup_commands=["true"] * 5)
+    assert rig.sshd.logins(ADDRESS) < 5
+    assert not [path for path in rig.site.private.directory.glob("ssh-*") if path.is_file()]
 
 
 async def test_a_machine_that_changes_its_host_key_gets_no_more_commands(rig):
