@@ -21,6 +21,7 @@ from tidegate.providers.base import Progress, Provider, ProviderError, Site
 from tidegate.providers.process import launcher
 from tidegate.providers.process.family import Family
 from tidegate.providers.spec import ClusterSpec
+from tidegate.providers.ssh.connection import CommandFailed
 
 MARKER: Final = "TIDEGATE_MACHINE"
 SETUP_TIMEOUT_S: Final = 1800
@@ -98,7 +99,7 @@ class ProcessProvider(Provider):
         except ProviderError as error:
             if await asyncio.to_thread(self._family([instance]).runs, "raylet"):
                 raise
-            raise ProviderError("setup", "raylet_died", f"{error}, and no raylet runs") from None
+            raise ProviderError("setup", "raylet_died", str(error)) from None
 
     async def _step(
         self,
@@ -110,9 +111,9 @@ class ProcessProvider(Provider):
         words: list[str],
         locks: Sequence[int] = (),
     ) -> None:
-        began = time.monotonic()
+        began, shown = time.monotonic(), words[-1] if kind == "setup" else "start the raylet"
         with self._site.private.open(node) as output:
-            output.write(f"$ {words[-1] if kind == 'setup' else 'start the raylet'}\n".encode())
+            output.write(f"$ {shown}\n".encode())
             process = await asyncio.create_subprocess_exec(
                 *words,
                 env=self._environment(instance),
@@ -139,7 +140,8 @@ class ProcessProvider(Provider):
         )
         if exit_code != 0:
             code = "timeout" if exit_code is None else f"exit {exit_code}"
-            raise ProviderError("setup", code, f"{kind} command {number} failed: {code}")
+            said = (self._site.private.tail(node) or "").rpartition(f"$ {shown}\n")[2]
+            raise ProviderError("setup", code, str(CommandFailed(shown, exit_code, code, said)))
 
     def _environment(self, instance: Instance) -> dict[str, str]:
         worker = self._spec.workers[instance.node_type]

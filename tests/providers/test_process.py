@@ -1,4 +1,4 @@
-"""How the process provider reports a start that fails. Its other tests are in tests/live/."""
+"""How the process provider reports a step that fails. Its other tests are in tests/live/."""
 
 import os
 import sys
@@ -9,7 +9,7 @@ from tests.live.test_process_provider import launched, provider_in
 from tests.providers.clouds import refusal
 from tests.providers.contract import Steps
 from tests.support.ray_cluster import RayCluster
-from tidegate.providers.base import Site
+from tidegate.providers.base import ProviderError
 from tidegate.providers.process import launcher
 
 
@@ -21,9 +21,17 @@ async def test_a_raylet_that_dies_while_it_starts_is_reported_as_dead(tmp_path, 
         provider = provider_in(tmp_path, ray.address)
         (instance,) = await launched(provider)
         monkeypatch.setenv("RAY_raylet_report_resources_period_milliseconds", "no number")
-        assert await refusal(provider.set_up("n1", instance, Steps())) == ("setup", "raylet_died")
-        assert "The raylet exited with" in Site(tmp_path, "", "").private.tail("n1")
+        with pytest.raises(ProviderError, match="The raylet exited with") as failed:
+            await provider.set_up("n1", instance, Steps())
+        assert (failed.value.kind, failed.value.code) == ("setup", "raylet_died")
         await provider.terminate([instance])
+
+
+async def test_a_failure_tells_its_command_and_only_that_ones_output(tmp_path):
+    provider = provider_in(tmp_path, "", "echo fine", "echo broken; exit 3")
+    (instance,) = await launched(provider)
+    with pytest.raises(ProviderError, match=r"^exit 3: echo broken; exit 3\nbroken$"):
+        await provider.set_up("n1", instance, Steps())
 
 
 async def test_a_failed_start_is_no_verdict_on_a_raylet_that_runs(tmp_path, monkeypatch):
