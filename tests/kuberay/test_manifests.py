@@ -156,12 +156,17 @@ def test_a_bad_manifest_gets_its_key_and_cause(documents, message):
     ],
 )
 def test_what_will_not_work_as_meant_is_warned_of(document, words):
-    assert any(words in warning for warning in describe([document]).warnings)
+    assert any(words in warning for warning in describe([document]).all_warnings)
+
+
+def test_what_only_running_needs_is_kept_from_plans():
+    config = describe([manifest(enableInTreeAutoscaling=True)])
+    assert (config.warnings, len(config.unready)) == ((), 1)
 
 
 @pytest.mark.parametrize("name", ["raycluster.yaml", "raycluster-sidecar.yaml"])
 def test_the_examples_are_valid_to_kubernetes_and_need_no_warning(kube, name):
-    assert read(DEPLOY / name).warnings == ()
+    assert read(DEPLOY / name).all_warnings == ()
     spec = list(yaml.safe_load_all((DEPLOY / name).read_text()))[-1]["spec"]
     for each in (spec["headGroupSpec"], *spec["workerGroupSpecs"]):
         pod = {"metadata": {"name": "trial"}, **each["template"]}

@@ -11,6 +11,23 @@ from tidegate.daemon.config.kuberay import follow, live
 from tidegate.providers.base import ProviderError
 from tidegate.providers.kuberay import api, watch
 from tidegate.providers.kuberay.api import Api
+from tidegate.providers.kuberay.objects import Metadata
+
+
+def watched(seen=None):
+    """What one watch gives, or the code that it is refused with."""
+    try:
+        return Api("example", "").next_version(seen)
+    except ProviderError as error:
+        return error.code
+
+
+@pytest.fixture(autouse=True)
+def first_version(kube):
+    """A server that has just started refuses watches for a moment."""
+    kube.apply()
+    wait_for(lambda: isinstance(watched(), Metadata))
+    return watched()
 
 
 @asynccontextmanager
@@ -36,7 +53,6 @@ async def following(kube):
 async def test_under_the_shipped_role_each_edit_is_told_without_polling(kube, monkeypatch):
     monkeypatch.setattr(watch, "POLL_S", 3600)
     monkeypatch.setattr(api, "WATCH_S", 3600)
-    kube.apply()
     async with following(kube) as sees:
         await sees(10)
         for limit in (3, 4):
@@ -44,16 +60,15 @@ async def test_under_the_shipped_role_each_edit_is_told_without_polling(kube, mo
             await sees(limit)
 
 
-def test_a_watch_ends_by_itself_and_the_next_misses_nothing_though_the_history_has_expired(kube, monkeypatch):
+def test_a_watch_ends_and_the_next_misses_nothing_though_history_has_expired(
+    kube, first_version, monkeypatch
+):
     monkeypatch.setattr(api, "WATCH_S", 1)
-    kube.apply()
-    cluster = Api("example", "")
-    seen = cluster.next_version(None)
     kube.reconcile()  # A new status is no edit.
-    assert cluster.next_version(seen) is seen
+    assert watched(first_version) is first_version
     kube.edit(0, maxReplicas=3)
     kube.server.compact()
-    assert wait_for(lambda: cluster.next_version(seen).generation == seen.generation + 1)
+    wait_for(lambda: watched(first_version).generation == first_version.generation + 1)
 
 
 @pytest.mark.parametrize(("code", "kind"), [("Forbidden", "auth"), ("ProtocolError", "unknown")])
@@ -64,7 +79,6 @@ async def test_polling_stands_in_for_a_watch_that_fails_until_one_works(kube, mo
     monkeypatch.setattr(watch, "POLL_S", 0.01)
     monkeypatch.setattr(watch, "POLLS_WHEN_FORBIDDEN", 3)
     monkeypatch.setattr(watch, "WATCH_RATE", watch.Rate(burst=1, per_s=100))
-    kube.apply()
     async with following(kube) as sees:
         with monkeypatch.context() as broken:
             broken.setattr(Api, "next_version", refuse)
@@ -75,16 +89,7 @@ async def test_polling_stands_in_for_a_watch_that_fails_until_one_works(kube, mo
 
 
 def test_a_role_like_kuberays_forbids_the_watch_and_nothing_else(kube):
-    kube.apply()
     role = f"/apis/rbac.authorization.k8s.io/v1/namespaces/{kube.namespace}/roles/tidegate"
     kube.server.call("PATCH", role, [{"op": "add", "path": "/rules/0/verbs", "value": ["get", "patch"]}])
-    cluster = Api("example", "")
-
-    def refusal():
-        try:
-            cluster.next_version(None)
-        except ProviderError as error:
-            return error.code
-
-    assert wait_for(refusal) == "Forbidden"
-    assert cluster.manifest()["metadata"]["name"] == "example"
+    wait_for(lambda: watched() == "Forbidden")
+    assert Api("example", "").manifest()["metadata"]["name"] == "example"

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import Any, Final, Never
 
-from tidegate.daemon.config.kuberay.advice import advice
+from tidegate.daemon.config.kuberay.advice import advice, unready
 from tidegate.daemon.config.kuberay.groups import HEAD_TYPE, node_types
 from tidegate.daemon.config.kuberay.manifest import ClusterSection, Metadata, settings_of, without_nulls
 from tidegate.daemon.config.model import Config
@@ -52,6 +52,7 @@ def describe(documents: list[dict[str, Any]]) -> Config:
             head_type=HEAD_TYPE,
         ),
         warnings=tuple(advice(metadata, settings, section, spec, where)),
+        unready=tuple(unready(section, where)) if section else (),
     )
 
 

@@ -23,7 +23,6 @@ def advice(
     if cluster is None:
         yield "spec: missing, so the node types are known only to `run`, which reads the live resource"
         return
-    yield from _readiness(cluster, where)
     if "idleTerminationOptions" in written:
         yield f"{where}.idleTerminationOptions: has no effect; tidegate never ends a whole cluster"
     if "ray.io/ippr" in metadata.annotations:
@@ -43,7 +42,8 @@ def advice(
             yield f"{SETTINGS_PATH}.prices.{name}: there is no such worker group{suggestion(name, groups)}"
 
 
-def _readiness(cluster: ClusterSection, where: str) -> Iterator[str]:
+def unready(cluster: ClusterSection, where: str) -> Iterator[str]:
+    """What the manifest still needs before tidegate can scale it."""
     head, options = cluster.head_group_spec, cluster.autoscaler_options
     if cluster.enable_in_tree_autoscaling and not options.image:
         yield f"{where}.autoscalerOptions.image: missing, so KubeRay runs Ray's own autoscaler, not tidegate"
