@@ -87,6 +87,11 @@ class CloudContract(ProviderContract):
         await provider.terminate([first])
         assert ids(await connect().launch(attempt)) == cloud.live() == [second.id]
 
+    async def test_an_empty_node_config_is_refused_as_a_bad_configuration(self, connect):
+        provider = connect(types={"small": {}})
+        assert await provider.resources() == {}
+        assert (await refusal(launch(provider)))[0] == "bad_config"
+
     async def test_each_call_is_tried_once(self, cloud, connect):
         cloud.fail(self.LAUNCH, self.THROTTLED, times=5)
         assert await refusal(launch(connect())) == ("throttled", self.THROTTLED)

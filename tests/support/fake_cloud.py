@@ -107,9 +107,6 @@ class FakeCloud:
         self._faults[action].append(hold)
         return hold
 
-    def mend(self):
-        self._faults.clear()
-
     def exchange(self, request):
         action = self.action(request)
         with self.lock:

@@ -220,6 +220,8 @@ class FakeEc2(FakeCloud):
         token = (params["ClientToken"], zone or params.get("Placement.AvailabilityZone"))
         if len(params["ClientToken"]) > 64 or not params["ClientToken"].isascii():
             raise Refusal("InvalidParameterValue")
+        if not any(key.startswith(("ImageId", "LaunchTemplate")) for key in params):
+            raise Refusal("MissingParameter")
         if "NetworkInterface.1.SubnetId" in params and "SecurityGroupId.1" in params:
             raise Refusal("InvalidParameterCombination")
         if token in self._tokens:

@@ -167,11 +167,6 @@ class FakeGce(FakeCloud):
             else:
                 self.machines[name]["status"] = "TERMINATED"
 
-    def finish_operations(self):
-        with self.lock:
-            self._due = [(0, *rest) for _, *rest in self._due]
-            self._advance()
-
     def forget_requests(self):
         """As GCE does after a while."""
         self._requests.clear()
