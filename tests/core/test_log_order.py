@@ -62,7 +62,8 @@ def test_a_cancellation_is_void_once_ray_is_starting():
 @pytest.mark.parametrize(("code", "phase"), [("raylet_died", Phase.SPENT), ("exit_1", Phase.JOINING)])
 def test_a_failed_start_is_given_up_at_once_only_if_its_raylet_is_known_to_be_dead(code, phase):
     bench = one_booting()
-    bench.apply(RayStarting(node="e-1"), SetupFailed(node="e-1", failure=Failure(kind="setup", code=code)))
+    bench.apply(SetupRequested(epoch="e", decided_at=0, node="e-1"), RayStarting(node="e-1"))
+    bench.apply(SetupFailed(node="e-1", failure=Failure(kind="setup", code=code)))
     assert bench.view.nodes["e-1"].phase is phase
 
 
