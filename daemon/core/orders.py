@@ -155,11 +155,17 @@ def pass_deadlines(view: View) -> None:
     pass_refusals(view)
     if view.starting and view.join_due_ms <= view.now_ms:
         _give_up_on_late_nodes(view)
+    if view.drain_due_ms <= view.now_ms:
+        _give_up_on_late_drains(view)
+
+
+def _give_up_on_late_drains(view: View) -> None:
+    view.drain_due_ms = view.now_ms + DRAIN_MS
     for node in [node for node_id in view.watched if (node := view.nodes[node_id]).phase in LEAVING]:
         due_ms = drain_deadline_ms(node)
         if due_ms is None or due_ms > view.now_ms:
-            continue
-        if node.phase is Phase.DRAINING:
+            view.drain_due_ms = min(view.drain_due_ms, node.phase_ms + DRAIN_MS)
+        elif node.phase is Phase.DRAINING:
             move(view, node, Phase.RUNNING)
         else:
             node.started_ms = view.now_ms

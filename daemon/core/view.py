@@ -351,6 +351,8 @@ class View(Struct, kw_only=True):
     starting: dict[str, None] = {}
     join_due_ms: int = 0
     """No starting node's deadline is earlier."""
+    drain_due_ms: int = 0
+    """Nor is that of any drain."""
     strangers: dict[str, None] = {}
     """Raylets other than the head's that match no machine of ours."""
     by_raylet: dict[str, str] = {}

@@ -41,8 +41,11 @@ def _share(node: Node) -> int:
 
 def _load(node: Node) -> int:
     """The largest share in use of any of its resources."""
-    size = node.size
-    return max([WHOLE * used // size[name] for name, used in node.used.items() if name in size], default=0)
+    most = 0
+    for name, used in node.used.items():
+        if (size := node.size.get(name)) and WHOLE * used > most * size:
+            most = WHOLE * used // size
+    return most
 
 
 def _runs_only_tasks(node: Node) -> bool:
