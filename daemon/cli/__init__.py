@@ -1,9 +1,11 @@
 """Arguments and printing. Each command is a module with a `main`, imported only when it is run."""
 
+import errno
 import os
+import signal
 import sys
 from importlib import import_module
-from typing import Any, Final
+from typing import Final, Never
 
 import click
 
@@ -34,16 +36,28 @@ class _Tidegate(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
-    def invoke(self, ctx: click.Context) -> Any:
+    def invoke(self, ctx: click.Context) -> None:
         try:
-            return super().invoke(ctx)
+            super().invoke(ctx)
+            sys.stdout.flush()
         except TidegateError as error:
-            print(f"tidegate: {plain(str(error), lines=True)}", file=sys.stderr)
-            sys.exit(error.exit_code)
+            _fail(str(error), error.exit_code)
         except KeyboardInterrupt:
-            sys.exit(130)
-        except BrokenPipeError:  # As with `| head`. Python's own exit would try to flush again.
-            os._exit(0)
+            sys.exit(128 + signal.SIGINT)
+        except OSError as error:
+            if error.filename:  # Such as a state directory of another user's.
+                _fail(f"{error.filename}: {error.strerror}")
+            if error.errno not in (errno.EPIPE, errno.ENOSPC):
+                raise
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or Python would try to flush it again.
+            if error.errno == errno.ENOSPC:
+                _fail("a write failed, since the disk is full")
+            sys.exit(128 + signal.SIGPIPE)  # As with `| head`.
+
+
+def _fail(text: str, exit_code: int = 1) -> Never:
+    print(f"tidegate: {plain(text, lines=True)}", file=sys.stderr)
+    sys.exit(exit_code)
 
 
 def main() -> None:

@@ -63,7 +63,7 @@ def fill_in(config: Config, known: Mapping[str, Resources] | ProviderError) -> C
         if not resources and node_type.max_workers:
             why = "knows no such machine type"
             if failure:
-                why = f"could not be asked ({failure}). Without it, give them, as in {{CPU: 4}}"
+                why = f"could not be asked ({failure}). To do without it, give them here, as in {{CPU: 4}}"
             raise BadClusterFile(f"{where}.resources: missing, and the cloud {why}")
         if not failure and name not in found:
             config = config.warn(f"{where}.node_config: names no machine type that the cloud knows")

@@ -1,7 +1,6 @@
 """A long-running process: its signals, its lines on standard error, and what it tells systemd."""
 
 import asyncio
-import errno
 import logging
 import os
 import signal
@@ -77,12 +76,7 @@ def serve(main: Callable[[Service], Job]) -> None:
     logging.getLogger("tidegate").setLevel(logging.INFO)
     os.environ.pop("TIDEGATE_NATS", None)  # Its password is not for the programs that we start.
     service = Service()
-    try:
-        asyncio.run(service.run(main(service)))
-    except OSError as error:  # Such as a full disk, or a state directory of another user's.
-        if not (error.filename or error.errno == errno.ENOSPC):
-            raise
-        raise TidegateError(f"{error.filename or 'the state directory'}: {error.strerror}") from None
+    asyncio.run(service.run(main(service)))
 
 
 async def together(*jobs: Job) -> None:

@@ -106,6 +106,14 @@ def test_following_shows_news_and_ends_quietly_at_ctrl_c(live, server, command):
             process.kill()
 
 
+def test_a_backup_to_a_full_disk_fails_with_one_line(live, server):
+    live.store(burst()[:3])
+    with open("/dev/full", "w") as full:
+        arguments = [*TIDEGATE, "events", "--json", "--nats", server.url]
+        done = subprocess.run(arguments, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr) == (1, "tidegate: a write failed, since the disk is full\n")
+
+
 def test_a_reader_that_stops_early_gets_no_noise(live, server):
     live.store(afternoon())
     arguments = [*TIDEGATE, "events", "--nats", server.url]
