@@ -107,6 +107,7 @@ class Mischief:
         if self.random.random() < 0.5:
             self.world.replace_head()
         else:
+            check_safety(self.world, self.forgot)
             self.forgot = True
             self.world.lose_tail(min(self.random.randint(1, 30), len(self.world.log.events)))
 
@@ -136,6 +137,7 @@ def check_safety(world, forgot):
     assert cloud.peak[""] <= CONFIG.max_workers, "max_workers was passed"
     for name, node_type in CONFIG.node_types.items():
         assert cloud.peak[name] <= node_type.max_workers, f"max_workers of {name} was passed"
+    verify(world.log.events)
 
 
 def has_converged(world):
@@ -167,8 +169,6 @@ def run(seed):
     try:
         world.run(script)
         check_safety(world, mischief.forgot)
-        if not mischief.forgot:
-            verify(world.log.events)
     except BaseException as error:
         error.add_note(f"Repeat it with: python -m tests.scenarios.faulty_run {seed}")
         raise
