@@ -1,20 +1,22 @@
 """Packs many items: finds good loads by column generation, and commits to them a few at a time."""
 
 from collections.abc import Sequence
+from math import fsum
 from typing import Final
 
 import numpy as np
 
+from tidegate.daemon.core.planner.beam import Beam
 from tidegate.daemon.core.planner.bins import Bin, Budget, Lot
-from tidegate.daemon.core.planner.items import Demand
-from tidegate.daemon.core.planner.knapsack import Floats, Indexes, Table, worth
-from tidegate.daemon.core.planner.program import Program, Solution
-from tidegate.daemon.core.planner.proposals import Proposer
+from tidegate.daemon.core.planner.devices import Floats, Indexes
+from tidegate.daemon.core.planner.items import Demand, is_scattered
+from tidegate.daemon.core.planner.knapsack import Table, worth
+from tidegate.daemon.core.planner.program import EPSILON, Program, Solution
 from tidegate.daemon.core.planner.sieve import Sieve
 
-LEAST_ROUNDS: Final = 3
+LEAST_ROUNDS: Final = 2
 MOST_ROUNDS: Final = 24
-BUNDLES_PER_ROUND: Final = 200
+BUNDLES_PER_ROUND: Final = 100
 """Rounds of looking for better loads before the first commitment: a larger plan is worth more."""
 PATIENCE: Final = 3
 """The rounds end early once so many have together saved less than LEAST_GAIN of the cheapest node."""
@@ -22,34 +24,27 @@ LEAST_GAIN: Final = 0.01
 NEW_LOADS: Final = 24
 VARIED_LOADS: Final = 96
 
-COMMITTED_SHARE: Final = 0.4
-"""Of the solution's nodes, in each step."""
+COMMITTED_SHARE: Final = 0.7
+"""Of the solution's dear nodes, in each step."""
 LEAST_USE: Final = 0.3
 """Of a load, for it to be rounded up along with another."""
-RESERVE: Final = 1.5
-"""In nodes of the dearest type: what stays open on the cheaper ones while that is rounded."""
+RESERVE: Final = 2.5
+"""In nodes of the dearest type: what each step leaves open, to make up for rounding."""
 FEE_GROWTH: Final = 1.15
 POOLED_STEPS: Final = 15
-FEW_BUNDLES: Final = 20
-"""The pools close after so many steps, or when so few bundles are left."""
+BEAM_NODES: Final = 4
+BEAM_LOADS: Final = 12
+"""The beam search takes over from so many nodes of the dearest type, and so many different loads."""
 
-SKIMMED_UP_TO: Final = 1_000
-"""Bundles."""
-FEW_ITEMS: Final = 14
-FEW_ITEMS_WITH_ROOMS: Final = 32
-FEW_NODES: Final = 3
-"""Skimming ends when so few items are left, or so few nodes' worth."""
 SKIMMED_LOADS: Final = 112
-CARRIED_LOADS: Final = 24
-SKIMMED_SHARE: Final = 0.2
+SKIMMED_BEST: Final = 0.3
+"""Of the loads that are tried, by worth: the part that may be taken."""
+SKIMMED_SHARE: Final = 0.15
 """Of the demand's value, in each step."""
-SKIMMED_SPREAD: Final = 0.05
-"""How much less for its cost than the best a load may hold, and be taken with it."""
 
-MAX_ROOMS: Final = 48
-"""So many kinds of existing room have rows in the program, fewer among many items. Others just fill up."""
-ROOMS_AT_ONCE: Final = 256
-EPSILON: Final = 1e-6
+MAX_ROOMS: Final = 20
+"""So many kinds of existing room have rows in the program. Others just fill up."""
+ROOMS_AT_ONCE: Final = 128
 
 
 class Dive:
@@ -58,109 +53,84 @@ class Dive:
         rooms = [bin for bin in bins if not bin.weight]
         rooms.sort(key=lambda bin: (bin.takes.bit_count(), bin.limit), reverse=True)
         self._bins = [bin for bin in bins if bin.weight] + rooms
-        self._planned = len(bins) - max(
-            0, len(rooms) - (MAX_ROOMS if len(demand) <= FEW_ITEMS else MAX_ROOMS // 3)
-        )
-        self._table = Table(self._items, [sieve.bit[item].bit_length() - 1 for item in demand], self._bins)
+        self._planned = len(bins) - len(rooms[MAX_ROOMS:])
+        self._table = Table(self._items, [sieve.bit[item] for item in demand], self._bins)
         self._left = np.array(list(demand.values()), float)
         self._program = Program(self._table, self._bins[: self._planned], len(budget.caps))
-        self._proposer = Proposer(self._table, self._left, self._program.sizes)
         self._lots: list[Lot] = []
-        self._turn, self._hoped = 0, 0.0
-        self.unfinished = False
-        """Whether `run` stopped with so few items left that a new dive is quicker."""
+        self._turn = 0
 
     def run(self) -> list[Lot]:
-        program, bundles = self._program, int(self._left.sum())
-        program.restrict(self._left, self._budget)
+        """It may leave a rest, for which a new dive is quicker."""
+        bundles = int(self._left.sum())
+        rounds, steps = min(LEAST_ROUNDS + bundles // BUNDLES_PER_ROUND, MOST_ROUNDS), 0
+        scattered = is_scattered(len(self._items), bundles)
+        self._solve()
         if self._planned < len(self._bins):
-            self._fill_rooms(np.minimum(program.solve().values, program.sizes * 2))
-        if bundles <= SKIMMED_UP_TO:
-            self._skim()
-        if self._lots and np.count_nonzero(self._left) <= len(self._items) // 2:
-            self.unfinished = True
+            self._improve(0 if scattered else rounds // 2)
+            self._fill_rooms()
+        if scattered and self._skim():
             return self._lots
         self._add_single_items()
-        rounds, steps = min(LEAST_ROUNDS + bundles // BUNDLES_PER_ROUND, MOST_ROUNDS), 0
         later = 1 + (rounds == MOST_ROUNDS)
-        while self._left.any():
-            if steps >= POOLED_STEPS or self._left.sum() < FEW_BUNDLES:
-                program.close_pools()
-            solution = self._improve(rounds)
-            in_use = solution.pooled + np.bincount(program.bin_of, solution.copies, self._planned)
-            if len(
-                slivers := np.flatnonzero(
-                    (solution.pooled > EPSILON) & (in_use < 1 - EPSILON) & (program.costs > 0)
-                )
-            ):
-                program.close_pools(slivers)
-                solution = self._improve(1)
-            if not steps:
-                self._hoped = self._cost() + sum((in_use * program.costs).tolist())
-            if self._commit(solution):
-                program.restrict(self._left, self._budget)
-                program.raise_fees(FEE_GROWTH)
-            elif (solution.pooled > EPSILON).any():
-                program.raise_fees(2)
-            else:
+        while self._left.any() and not self._near_the_end(self._solve()):
+            if not self._commit(self._improve(rounds)) and steps > POOLED_STEPS:
                 break
+            self._program.raise_fees(FEE_GROWTH)
+            if steps == POOLED_STEPS:
+                self._program.close_pools()
             rounds, steps = later, steps + 1
+        if self._left.any():
+            for index, load, copies in Beam(self._table, self._program).run(self._left):
+                self._take(index, load, copies)
         return self._lots
 
-    def _cost(self) -> float:
-        used = self._budget.used
-        return float(
-            sum(cost * used.get(bin, 0) for bin, cost in zip(self._bins, self._program.costs, strict=False))
-        )
+    def _solve(self) -> Solution:
+        self._program.restrict(self._left, self._budget)
+        return self._program.solve()
 
-    def rounding_loss(self) -> float:
-        """After `run`: the share of the cost that the linear program had hoped to do without."""
-        return 1 - self._hoped / cost if (cost := self._cost()) else 0
+    def _near_the_end(self, solution: Solution) -> bool:
+        costs, (copies, pooled, in_use, *_) = self._program.costs, solution
+        dearest = costs[in_use > EPSILON].max(initial=EPSILON)
+        nodes = np.where(costs > 0, in_use * costs / dearest, np.ceil(in_use - EPSILON))
+        loads = np.concatenate([np.minimum(copies, 2), np.minimum(pooled, np.count_nonzero(self._left) * 2)])
+        return fsum(nodes.tolist()) <= BEAM_NODES and fsum(loads.tolist()) <= BEAM_LOADS
 
-    def _fill_rooms(self, values: Floats) -> None:
+    def _fill_rooms(self) -> None:
         """Fill the rooms that the program has no rows for, tightest first."""
         waiting = list(range(len(self._bins) - 1, self._planned - 1, -1))
         while waiting and self._left.any():
-            batch, waiting = np.array(waiting[:ROOMS_AT_ONCE]), waiting[ROOMS_AT_ONCE:]
-            loads = self._proposer.completed(batch, np.zeros((len(batch), len(values))), values)
-            again = []
-            for row in np.flatnonzero(loads.any(axis=1)).tolist():
-                bin = self._bins[batch[row]]
-                self._take(batch[row], loads[row], bin.limit)
-                if self._budget.allows(bin):
-                    again.append(batch[row])
-            waiting = again + waiting
-        self._program.restrict(self._left, self._budget)
+            bins, waiting = np.array(waiting[:ROOMS_AT_ONCE]), waiting[ROOMS_AT_ONCE:]
+            values = self._program.hopeful_values()
+            loads = self._table.fill(bins, np.zeros((len(bins), len(values))), self._left, values)
+            filled = np.flatnonzero(loads.any(axis=1)).tolist()
+            for row in filled:
+                self._take(bins[row], loads[row], self._bins[bins[row]].limit)
+            waiting = [bin for bin in bins[filled].tolist() if self._budget.allows(self._bins[bin])] + waiting
+            self._solve()
 
-    def _skim(self) -> None:
-        """With many items and few of each, no load is used often: take the best by the pools' values."""
-        bins, loads, quota = np.zeros(0, np.intp), np.zeros((0, len(self._items))), 0.0
-        few = FEW_ITEMS if self._bins[-1].weight else FEW_ITEMS_WITH_ROOMS
-        while np.count_nonzero(self._left) > few:
-            _, pooled, values, tolls = self._program.solve()
-            used = np.flatnonzero(pooled > 1 - EPSILON)
-            if not len(used) or sum((pooled * tolls).tolist()) < FEW_NODES * tolls[pooled > EPSILON].max():
-                return
-            new = np.resize(used, SKIMMED_LOADS)
-            bins = np.concatenate([bins, new])
-            starts = np.vstack([np.minimum(loads, self._left), self._proposer.beginnings(new, values)])
-            loads = self._proposer.completed(bins, starts, values)
+    def _skim(self) -> bool:
+        """While no load would be used often, take the best by the pools' values. True if any was."""
+        table, solution, before = self._table, self._program.last, len(self._lots)
+        quota = float(worth(self._left, solution.values)) * SKIMMED_SHARE
+        while is_scattered(np.count_nonzero(self._left), self._left.sum()):
+            if not len(used := np.flatnonzero(solution.pooled > 1 - EPSILON)) or self._near_the_end(solution):
+                break
+            bins, values = np.resize(used, SKIMMED_LOADS), self._program.hopeful_values()
+            halves = np.floor(self._left / 2 + table.noise(len(bins)))  # So that few loads clash.
+            loads = table.fill(bins, table.beginnings(bins, halves, values), halves, values)
             worths = worth(loads, values)
-            merits = worths / np.maximum(tolls[bins], EPSILON)
-            quota = quota or float(worth(self._left[None], values)[0]) * SKIMMED_SHARE
-            order, taken = np.argsort(-merits, kind="stable"), 0.0
-            good = order[(merits[order] >= merits.max() - SKIMMED_SPREAD) & (worths[order] > 0)]
-            while len(good) and taken < quota:
-                best, copies = good[0], int((quota - taken) / worths[good[0]] / 3) + 1
+            order = np.argsort(-worths / np.maximum(solution.tolls[bins], EPSILON), kind="stable")
+            reach = worths[order].cumsum()
+            good, taken = order[: reach.searchsorted(reach[-1] * SKIMMED_BEST) + 1], 0.0
+            while len(good) and taken < quota and worths[best := good[0]]:
+                copies = int((quota - taken) / worths[best] / 3) + 1
                 taken += worths[best] * self._take(bins[best], loads[best], copies)
                 good = good[1:][(loads[good[1:]] <= self._left).all(axis=1)]
-            self._program.restrict(self._left, self._budget)
             if not taken:
-                return
-            carried = [
-                row for row in order[:CARRIED_LOADS].tolist() if self._budget.allows(self._bins[bins[row]])
-            ]
-            bins, loads = bins[carried], loads[carried]
+                break
+            solution = self._solve()
+        return len(self._lots) > before
 
     def _add_single_items(self) -> None:
         """Each item alone on the bin where that is cheapest."""
@@ -169,37 +139,34 @@ class Dive:
         self._program.add(bins, np.diag(most[bins, np.arange(len(bins))]))
 
     def _improve(self, rounds: int) -> Solution:
-        solution, objectives = self._program.solve(), [self._program.objective()]
+        costs = [self._program.last.cost]
         for _ in range(rounds):
             # Proposals vary, so a second try may find what the first did not.
-            if not (self._add_better_loads(solution) or self._add_better_loads(solution)):
+            if not (self._add_better_loads() or (rounds > 1 and self._add_better_loads())):
                 break
-            solution = self._program.solve()
-            objectives.append(self._program.objective())
-            if len(objectives) > PATIENCE and objectives[-PATIENCE - 1] - objectives[-1] < LEAST_GAIN:
+            costs.append(self._program.solve().cost)
+            if len(costs) > PATIENCE and costs[-PATIENCE - 1] - costs[-1] < LEAST_GAIN:
                 break
-        return solution
+        return self._program.last
 
-    def _add_better_loads(self, solution: Solution) -> int:
-        program, proposer, values = self._program, self._proposer, solution.values
+    def _add_better_loads(self) -> int:
+        """Try new loads, and variations on those that are in use."""
+        program, table, solution = self._program, self._table, self._program.last
         self._turn += 1
+        new, values = self._promising(solution), program.hopeful_values()
         in_use = np.flatnonzero(solution.copies > EPSILON)
-        new = self._promising(solution, program.bin_of[in_use])
         old = np.resize(np.roll(in_use, self._turn * VARIED_LOADS), min(VARIED_LOADS, 6 * len(in_use)))
         bins = np.concatenate([new, program.bin_of[old]])
-        starts = np.vstack([proposer.beginnings(new, values), proposer.thinned(program.loads[old])])
-        loads = proposer.completed(bins, starts, values)
-        better = worth(loads, values) > solution.tolls[bins] * (1 + EPSILON) + EPSILON
+        starts = np.vstack([table.beginnings(new, self._left, values), table.thinned(program.loads[old])])
+        loads = table.fill(bins, starts, self._left, values)
+        better = worth(loads, solution.values) > solution.tolls[bins] * (1 + EPSILON) + EPSILON
         return program.add(bins[better], loads[better])
 
-    def _promising(self, solution: Solution, in_use: Indexes) -> Indexes:
+    def _promising(self, solution: Solution) -> Indexes:
         """Bins for new loads: those in use, those on which some item is worth most, and others in turn."""
         most = np.minimum(self._table.most[: self._planned], self._left)
-        usable = most.any(axis=1) & np.array(
-            [self._budget.allows(b) > 0 for b in self._bins[: self._planned]]
-        )
-        used = solution.pooled > EPSILON
-        used[in_use] = True
+        usable = most.any(axis=1) & (self._program.slack[: self._planned] > 0)
+        used = solution.in_use > EPSILON
         others = np.flatnonzero(usable & ~used)
         promise = np.minimum(
             worth(most[others], solution.values),
@@ -211,28 +178,19 @@ class Dive:
         return np.resize(bins, max(NEW_LOADS, len(bins))) if len(bins) else bins
 
     def _commit(self, solution: Solution) -> bool:
-        """Take the loads that the solution uses whole, then some of those that it uses most of.
-
-        Dear nodes come first. Enough of the cheap ones stay open to make up for how those are rounded.
-        """
+        """Take the loads that the solution uses whole but for a reserve, then round some dear ones up."""
         program, copies = self._program, solution.copies
         order = np.argsort(-copies, kind="stable")[: np.count_nonzero(copies > EPSILON)]
-        in_use = np.bincount(program.bin_of[order], copies[order], self._planned)
-        dearest = program.costs[in_use + solution.pooled >= 0.5].max(initial=0)
-        costs = program.costs[program.bin_of]
+        dearest, costs = program.costs[solution.in_use >= 0.5].max(initial=0), program.costs[program.bin_of]
         cheap = (costs > 0) & (costs < dearest / 2)
-        if cheap[order].all():
-            cheap[:] = False
-        taken, reserve = 0, RESERVE * dearest
-        for column in order[::-1].tolist():
-            whole = int(copies[column] + EPSILON)
-            if cheap[column] and reserve > 0:
-                open_ = min(copies[column], reserve / costs[column])
-                whole, reserve = int(copies[column] - open_), reserve - open_ * costs[column]
-            if whole:
+        dear = order[~cheap[order]].tolist() or order.tolist()
+        taken, reserve = 0, RESERVE * dearest - fsum((copies[order] + EPSILON) % 1 * costs[order])
+        for column in sorted(order[::-1].tolist(), key=lambda column: not cheap[column]):
+            kept_open = min(copies[column], max(0, reserve) / costs[column]) if costs[column] else 0
+            reserve -= kept_open * costs[column]
+            if whole := int(copies[column] - kept_open + EPSILON):
                 taken += self._take(program.bin_of[column], program.loads[column], whole)
-        dear = order[~cheap[order]].tolist()
-        wanted = max(1, int(sum(copies[dear].tolist()) * COMMITTED_SHARE))
+        wanted = max(1, int(fsum(copies[dear]) * COMMITTED_SHARE))
         for column in dear:
             if taken < wanted and (not taken or (copies[column] + EPSILON) % 1 > LEAST_USE):
                 taken += self._take(program.bin_of[column], program.loads[column], 1)
@@ -240,13 +198,9 @@ class Dive:
 
     def _take(self, index: int, load: Floats, most: int) -> int:
         """Commit to the load as often as the demand and the limits allow, up to `most`."""
-        bin, held = self._bins[index], np.flatnonzero(load)
-        copies = (
-            min(most, self._budget.allows(bin), int((self._left[held] // load[held]).min()))
-            if len(held)
-            else 0
-        )
-        if copies:
+        bin, held = self._bins[index], load.nonzero()[0]
+        there = int((self._left[held] // load[held]).min()) if len(held) else 0
+        if copies := min(most, there, self._budget.allows(bin)):
             self._left -= load * copies
             self._budget.spend(bin, copies)
             self._lots.append(Lot(bin, tuple((self._items[i], int(load[i])) for i in held.tolist()), copies))

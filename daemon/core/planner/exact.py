@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from operator import mul, sub
 from typing import Final
 
-from tidegate.daemon.core.planner.bins import UNSERVED, Bin, Budget, Lot
+from tidegate.daemon.core.planner.bins import UNSERVED, Bin, Budget, Lot, weigh
 from tidegate.daemon.core.planner.items import Demand
 from tidegate.daemon.core.planner.rooms import Room
+from tidegate.daemon.core.planner.sieve import Sieve
 
-MAX_BUNDLES: Final = 400
-"""The search recurses once for each node."""
+MAX_STEPS: Final = 15_000
 FILL_STEPS: Final = 5
 """What trying one fill counts for, against trying one branch."""
 
@@ -21,19 +21,19 @@ class _Spent(Exception):
 
 
 class Search:
-    """After `run`, `best` is the lightest packing found below `to_beat`, if there is one."""
+    """After `run`, `best` is the lightest packing found."""
 
-    def __init__(self, demand: Demand, budget: Budget, to_beat: int, steps: int) -> None:
-        self.best: list[Lot] | None = None
+    def __init__(self, demand: Demand, budget: Budget) -> None:
+        self.best: list[Lot] = []
         self._items, self._counts = list(demand), tuple(demand.values())
-        self._budget, self._to_beat, self._steps = budget.after(()), to_beat, steps
+        self._budget, self._to_beat, self._steps = budget.after(()), weigh(demand, [], budget), MAX_STEPS
         self._path: list[tuple[Bin, Counts]] = []
         self._seen: dict[tuple[object, ...], int] = {}
 
-    def run(self, bins: Sequence[tuple[Bin, Counts]]) -> bool:
-        """Each bin comes with the most of each item that it may take. True if `best` is proven."""
+    def run(self, bins: Sequence[Bin], sieve: Sieve) -> bool:
+        """True if `best` is proven the lightest."""
         try:
-            self._prepare(bins)
+            self._prepare(bins, sieve)
             self._branch(self._counts, self._budget.weight, sum(self._spare.values()))
         except _Spent:
             return False
@@ -44,15 +44,16 @@ class Search:
         if self._steps < 0:
             raise _Spent
 
-    def _prepare(self, bins: Sequence[tuple[Bin, Counts]]) -> None:
+    def _prepare(self, bins: Sequence[Bin], sieve: Sieve) -> None:
         bundles, budget = sum(self._counts), self._budget
-        self._scarce = [
-            bin for bin, _ in bins if bin.limit - budget.used.get(bin, 0) < bundles or bin.group > 1
-        ]
-        self._count_nodes = budget.caps[0] < bundles * max((bin.group for bin, _ in bins), default=1)
+        self._scarce = [bin for bin in bins if bin.limit - budget.used.get(bin, 0) < bundles or bin.group > 1]
+        self._count_nodes = budget.caps[0] < bundles * max((bin.group for bin in bins), default=1)
         fills: list[tuple[Bin, Counts]] = []
         settled: set[Counts] = set()
-        for bin, most in sorted(bins, key=lambda each: each[0].weight):
+        for bin in sorted(bins, key=lambda bin: bin.weight):
+            most = tuple(
+                n * bool(bin.takes & sieve.bit[i]) for i, n in zip(self._items, self._counts, strict=True)
+            )
             found = [fill for fill in self._fills(bin.room, most, ()) if fill not in settled]
             fills += [(bin, fill) for fill in found]
             if bin not in self._scarce and len(budget.caps) == 1:

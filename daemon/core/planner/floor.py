@@ -56,7 +56,7 @@ def raise_floor(stock: Stock, machines: Sequence[Machine], demand: Demand) -> tu
     left: Demand = {}
     for _ in range(MAX_CHECKS if demand else 0):
         rooms = _emptied(machines) + [
-            Room(room.offer.size, room.labels, machine=f"\0{index}", count=room.count)
+            Room(room.size, room.size, room.labels, machine=f"\0{index}", count=room.count)
             for index, room in enumerate(stock.rooms)
             if room.offer
         ]
@@ -95,7 +95,7 @@ def _credit(rooms: Sequence[Room], filled: Sequence[Room]) -> list[Room]:
 
 
 def _emptied(machines: Sequence[Machine]) -> list[Room]:
-    return [Room(machine.size, machine.labels, machine=machine.id) for machine in machines]
+    return [Room(machine.size, machine.size, machine.labels, machine=machine.id) for machine in machines]
 
 
 def _fit(rooms: list[Room], demand: Demand) -> tuple[Sequence[Room], Demand]:

@@ -19,6 +19,8 @@ IMPLICIT: Final = "node:__internal_implicit_resource_"
 APART: Final = f"{IMPLICIT}apart:"
 MAX_MERGED: Final = 100
 """Up to here, one k-th of a unit fits into it exactly k times."""
+FEW_ITEMS: Final = 14
+SMALL_DEMAND: Final = 1_000
 
 Parts = tuple[tuple[Shape, int], ...]
 
@@ -38,6 +40,11 @@ class Item(Struct, eq=False, gc=False):
 
 
 Demand = dict[Item, int]
+
+
+def is_scattered(items: int, bundles: float) -> bool:
+    """Whether a demand has many items and few of each, so that its nodes will hardly be alike."""
+    return items > FEW_ITEMS and bundles <= SMALL_DEMAND
 
 
 def parts_of(bundles: Iterable[Bundles]) -> Parts:

@@ -7,45 +7,38 @@ are used: there is no sum whose order could matter.
 from collections import Counter
 from collections.abc import Sequence
 from math import gcd
-from typing import Final, NamedTuple
+from random import Random
+from typing import Final
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tidegate.daemon.core.planner.bins import Bin
+from tidegate.daemon.core.planner.devices import Devices, Floats, Indexes, inverse_of
 from tidegate.daemon.core.planner.items import Item
-from tidegate.daemon.core.planner.rooms import Room
 from tidegate.daemon.core.shapes import UNIT
 from tidegate.events.values import DEVICES
-
-Floats = NDArray[np.float64]
-Indexes = NDArray[np.intp]
 
 EXACT: Final = 1 << 46
 """Below this, a float's quotient has the right whole part."""
 PLENTY: Final = 1e9
-MAX_DEVICES: Final = 64
-"""On one node, where they are shared. Any more are filled afterwards."""
-
-
-class _Shared(NamedTuple):
-    """A resource whose devices are shared. An item takes `pieces` pieces of size `piece`."""
-
-    piece: Floats
-    pieces: Floats
-    devices: Floats
+FIRST_BITE: Final = 0.5
+BITE_GROWTH: Final = 0.06
+VALUE_NOISE: Final = 0.03
+START_NOISE: Final = 0.3
+START_SHARE: Final = 0.3
+HOPES: Final = np.array([0.9, 0.5, 0.75, 0.0, 0.75])
+"""How far a row trusts that room too small for one more of an item will be filled by others."""
 
 
 class Table:
     """Items and bins as arrays. `most[b, i]` is how many of item i bin b holds if it holds nothing else."""
 
-    def __init__(self, items: Sequence[Item], takes: Sequence[int], bins: Sequence[Bin]) -> None:
-        """`takes` has, for each item, its place among the bits of `Bin.takes`."""
-        width = max(bin.takes.bit_length() for bin in bins) // 8 + max(takes) // 8 + 1
-        packed = np.frombuffer(b"".join(bin.takes.to_bytes(width, "little") for bin in bins), np.uint8)
-        allowed = np.unpackbits(packed.reshape(len(bins), width), axis=1, bitorder="little")
-        self.most: Floats = np.where(allowed[:, takes], PLENTY, 0.0)
-        self._shared: list[_Shared] = []
+    def __init__(self, items: Sequence[Item], bits: Sequence[int], bins: Sequence[Bin]) -> None:
+        """`bits` has each item's bit in `Bin.takes`."""
+        rows = {takes: [bool(takes & bit) for bit in bits] for takes in {bin.takes for bin in bins}}
+        self.most: Floats = np.array([rows[bin.takes] for bin in bins]) * PLENTY
+        self._shared: list[Devices] = []
+        self._random = Random(0)
         needs, rooms = [], []
         uses = Counter((name, unlisted) for item in items for name, _, unlisted in item.wants)
         for (name, unlisted), users in uses.items():
@@ -55,102 +48,85 @@ class Table:
             room = np.array(
                 [min(max(b.room.free.get(name, unlisted), 0) // step, EXACT) for b in bins], float
             )
-            np.minimum(self.most, np.floor((room[:, None] + 0.5) * _inverse(need)), out=self.most)
+            np.minimum(self.most, np.floor((room[:, None] + 0.5) * inverse_of(need)), out=self.most)
             if name in DEVICES and (any(a % UNIT for a in amounts) or any(b.room.rests for b in bins)):
-                shared = _shared(name, amounts, [bin.room for bin in bins])
-                np.minimum(self.most, _on_devices(*shared), out=self.most)
-                self._shared.append(shared)
+                self._shared.append(Devices.of(name, amounts, [bin.room for bin in bins]))
+                np.minimum(self.most, self._shared[-1].hold().T, out=self.most)
             if users > 1:
                 needs.append(need)
                 rooms.append(room)
         self.need: Floats = np.array(needs).reshape(-1, len(items))
         self.room: Floats = np.array(rooms).reshape(-1, len(bins))
-        shares = self.need[:, None, :] / np.maximum(self.room, 1)[:, :, None]
-        self.largest_share: Floats = shares.max(axis=0, initial=0)
+        self.shares: Floats = self.need[:, None, :] / np.maximum(self.room, 1)[:, :, None]
+        self.largest_share: Floats = self.shares.max(axis=0, initial=0)
 
-    def fill(self, bins: Indexes, start: Floats, left: Floats, values: Floats, hope: Floats) -> Floats:
-        """Fill up a load on each of `bins`, which may repeat, each under its own row of `values`.
+    def noise(self, rows: int) -> Floats:
+        """A number from 0 to 1 for each row and item, from a fixed seed."""
+        items = self.most.shape[1]
+        return np.frombuffer(self._random.randbytes(rows * items), np.uint8).reshape(rows, items) / 256
+
+    def beginnings(self, bins: Indexes, left: Floats, values: Floats) -> Floats:
+        """For each bin, some of one item that suits it. Every fourth starts empty."""
+        rows, most = np.arange(len(bins)), np.minimum(self.most[bins], left)
+        suits = values / (self.largest_share[bins] + 1e-9) * (most > 0)
+        picks = (suits * (1 + START_NOISE * self.noise(len(bins)))).argmax(axis=1)
+        loads = np.zeros(most.shape)
+        loads[rows, picks] = np.ceil(most[rows, picks] * START_SHARE) * (rows % 4 > 0)
+        return loads
+
+    def thinned(self, loads: Floats) -> Floats:
+        """The loads with some of one or two items taken out."""
+        loads, rows = loads.astype(float), np.arange(len(loads))
+        for chosen in (rows, rows[rows % 3 > 0]):
+            noise = self.noise(len(loads))
+            items = ((noise[chosen] + 0.01) * (loads[chosen] > 0)).argmax(axis=1)
+            loads[chosen, items] = np.floor(loads[chosen, items] * noise[chosen, items - 1])
+        return loads
+
+    def fill(self, bins: Indexes, start: Floats, left: Floats, values: Floats) -> Floats:
+        """Fill up a load on each of `bins`, which may repeat, each under slightly different values.
 
         Each step picks the item that would be worth most if it alone filled the rest of the bin, and
-        takes half of what fits, so that the next step can restore the balance between resources.
-        `hope` is how far each row trusts that room too small for one more will be filled by others.
+        takes only a bite of what fits, so that the next step can restore the balance between resources.
+        `left` and `values` have one row for each load, or one for all. Inside, loads are columns.
         """
-        live = np.flatnonzero(left)
-        need, values, hope = self.need[:, live], values[:, live], hope[:, None]
-        inverse = _inverse(need)
-        room = self.room[:, bins] + 0.5 - np.einsum("ri,bi->rb", self.need, start)
-        most = np.minimum(self.most[bins][:, live], left[live]) - start[:, live]
-        shared = [_Shared(s.piece[live], s.pieces[live], s.devices[bins]) for s in self._shared]
-        loads = start.copy()
+        active = columns = np.arange(len(bins))
+        live = np.flatnonzero(np.atleast_2d(left).any(axis=0))
+        values = (values * (1 + self.noise(len(bins)) * (columns % 4 * VALUE_NOISE)[:, None])).T[live]
+        need, loads, hope = self.need[:, live], start.T[live], HOPES[columns % len(HOPES)]
+        inverse, bite = inverse_of(need)[:, :, None], FIRST_BITE
+        room = self.room[:, bins] + 0.5 - np.einsum("ri,ib->rb", need, loads)
+        most = np.minimum(self.most[bins], left).T[live] - loads
+        shared = [each.part(live, bins) for each in self._shared]
         for each in shared:
-            failed = _put_all(each, start[:, live])
-            loads[failed], most[failed] = 0, 0
-        active = rows = np.arange(len(bins))
-        while len(active):
-            span = room[0, :, None] * inverse[0] if len(need) else np.full(most.shape, PLENTY)
-            for resource in range(1, len(need)):
-                np.minimum(span, room[resource, :, None] * inverse[resource], out=span)
+            failed = each.put_all(loads)
+            loads[:, failed], most[:, failed] = 0, 0
+        while True:
+            span = (room[:, None] * inverse).min(axis=0, initial=PLENTY)
             whole = np.floor(span)
             for each in shared:
-                np.minimum(whole, _on_devices(*each), out=whole)
+                np.minimum(whole, each.hold(), out=whole)
             fits = np.minimum(whole, most)
-            picks = ((whole + (span - whole) * hope) * values * (fits > 0)).argmax(axis=1)
-            counts = np.minimum(fits[rows, picks], np.ceil(whole[rows, picks] * 0.5))
-            loads[active, live[picks]] += counts
-            most[rows, picks] -= counts
-            room -= need[:, picks] * counts
+            picks = ((whole + (span - whole) * hope) * values * np.minimum(fits, 1)).argmax(axis=0)
+            counts = np.minimum(fits[picks, columns], np.ceil(whole[picks, columns] * bite))
+            if not len(going := counts.nonzero()[0]):
+                break
+            loads[picks, active] += counts
+            most[picks, columns] -= counts
+            room -= need.take(picks, 1) * counts
+            bite = min(1, bite + BITE_GROWTH)
             for each in shared:
-                _put(each.devices, each.piece[picks], each.pieces[picks] * counts)
-            if len(going := np.flatnonzero(counts)) <= len(active) * 0.7:
-                active, most, values, hope = active[going], most[going], values[going], hope[going]
-                shared = [each._replace(devices=each.devices[going]) for each in shared]
-                room, rows = room[:, going], rows[: len(going)]
-        return loads
+                each.put(picks, counts)
+            if len(going) <= len(active) * 0.6:
+                active, hope, columns = active[going], hope[going], columns[: len(going)]
+                most, values, room = most.take(going, 1), values.take(going, 1), room.take(going, 1)
+                for each in shared:
+                    each.free = each.free[going]
+        filled = np.zeros(start.shape)
+        filled[:, live] = loads.T
+        return filled
 
 
 def worth(loads: Floats, values: Floats) -> Floats:
     """Of each load, summed strictly from left to right."""
-    return (loads * values).cumsum(axis=1)[:, -1]
-
-
-def _inverse(need: Floats) -> Floats:
-    return 1 / np.maximum(need, 1 / (4 * PLENTY))
-
-
-def _shared(name: str, amounts: list[int], rooms: list[Room]) -> _Shared:
-    lists = [
-        [*room.rests.get(name, Counter()).elements(), *[UNIT] * min(room.whole_devices(name), MAX_DEVICES)]
-        for room in rooms
-    ]
-    width = min(max(map(len, lists)), MAX_DEVICES)
-    devices = np.array([([0] * width + each)[len(each) :] for each in lists], float)
-    piece = np.array([min(amount, UNIT) or UNIT for amount in amounts], float)
-    return _Shared(piece, np.array(amounts, float) / piece, devices)
-
-
-def _on_devices(piece: Floats, pieces: Floats, devices: Floats) -> Floats:
-    """How many of each item fit each row of devices."""
-    total = np.floor(devices.T[:, :, None] / piece).sum(axis=0)
-    fits: Floats = np.floor((total + 0.5) * _inverse(pieces))
-    return fits
-
-
-def _put_all(shared: _Shared, loads: Floats) -> NDArray[np.bool_]:
-    """Put a load on each row of devices, largest pieces first. Returns the rows where that fails."""
-    order, rows = np.argsort(-shared.piece, kind="stable"), np.arange(len(loads))
-    pieces, piece = (loads * shared.pieces)[:, order], shared.piece[order]
-    expected = shared.devices.sum(axis=1) - worth(pieces, piece)
-    while pieces.any():
-        first = (pieces > 0).argmax(axis=1)
-        _put(shared.devices, piece[first], pieces[rows, first])
-        pieces[rows, first] = 0
-    failed: NDArray[np.bool_] = shared.devices.sum(axis=1) != expected
-    return failed
-
-
-def _put(devices: Floats, piece: Floats, count: Floats) -> None:
-    """In each row, put so many pieces on the fullest devices that hold them."""
-    devices.sort(axis=1)
-    holds = np.floor(devices / piece[:, None])
-    before = holds.cumsum(axis=1) - holds
-    devices -= np.minimum(np.maximum(count[:, None] - before, 0), holds) * piece[:, None]
+    return (loads * values).cumsum(axis=-1)[..., -1]

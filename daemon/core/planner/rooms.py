@@ -19,6 +19,7 @@ Load = tuple[tuple[Item, int], ...]
 class Room(Struct, frozen=True, eq=False, gc=False):
     """One machine, or `count` equal nodes that the plan buys."""
 
+    size: Amounts
     free: Amounts
     labels: Labels
     rests: Mapping[str, Counter[int]] = {}
@@ -122,7 +123,7 @@ def room_on(machine: Machine, fractions: Mapping[str, Sequence[int]]) -> Room:
     free.update((name, UNIT + less) for name, less in implicit.items())
     free.update((APART + gang, 0) for gang in machine.gangs)
     shared = _share(rests, free, taken) if taken else rests
-    return Room(free, machine.labels, shared, machine.declined, machine.id)
+    return Room(machine.size, free, machine.labels, shared, machine.declined, machine.id)
 
 
 def _guess_rests(size: int, unused: int, fractions: Sequence[int]) -> Counter[int]:

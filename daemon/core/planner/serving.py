@@ -6,7 +6,7 @@ from typing import Final
 from msgspec.structs import replace
 
 from tidegate.daemon.core.planner.bins import Bin, Lot, unserved
-from tidegate.daemon.core.planner.items import Demand
+from tidegate.daemon.core.planner.items import Demand, is_scattered
 from tidegate.daemon.core.planner.packing import pack
 from tidegate.daemon.core.planner.rooms import Room, take
 from tidegate.daemon.core.planner.sieve import Sieve
@@ -15,8 +15,11 @@ from tidegate.daemon.core.planner.waves import Preferences, Takes, Wave
 from tidegate.daemon.core.shapes import UNIT
 from tidegate.events.values import DEVICES
 
-MAX_ITEMS: Final = 160
-"""More are packed in several turns, which keeps the time in proportion to their number."""
+MAX_ITEMS: Final = 240
+ITEMS_PER_TURN: Final = 100
+"""More than MAX_ITEMS are packed in turns, which keeps the time in proportion to their number."""
+MINOR: Final = 8
+"""A scattered demand is not packed twice for plain nodes that cost so many times less than its others."""
 BACKLOG: Final = 100
 """When more than this and most of the demand must wait anyway, the first fit on the room will do."""
 
@@ -34,8 +37,11 @@ def serve(stock: Stock, demand: Demand) -> tuple[Stock, Demand]:
     while (wave := preferences.next_wave(stock, sieve.bits(left))).items:
         before, asked = stock, {item: left.pop(item) for item in sieve.among(wave.items)}
         stock, rest = _serve_in_turns(stock, asked, wave.takes, sieve)
-        if earlier and not (rest or wave.accelerators) and stock.bought != before.bought:
-            stock = _share_accelerators(earlier[0], stock, (earlier[1], wave), earlier[2] | asked, sieve)
+        if earlier and not (rest or wave.accelerators):
+            both, at_stake = earlier[2] | asked, stock.weight() - before.weight()
+            minor = is_scattered(len(both), sum(both.values())) and at_stake * MINOR < before.weight()
+            if at_stake and not minor:
+                stock = _share_accelerators(earlier[0], stock, (earlier[1], wave), both, sieve)
         bought_all = wave.accelerators and not rest and stock.bought != before.bought
         earlier = (before, wave, asked) if bought_all else None
         left |= rest
@@ -77,7 +83,7 @@ def _serve_in_turns(stock: Stock, demand: Demand, takes: Takes, sieve: Sieve) ->
     stock = replace(stock, rooms=rooms)
     if not takes:
         return stock, demand
-    turns, items, left = -(-len(demand) // MAX_ITEMS), list(demand.items()), Demand()
+    turns, items, left = -(-len(demand) // ITEMS_PER_TURN), list(demand.items()), Demand()
     for turn in range(turns):
         stock, rest = _serve_together(stock, dict(items[turn::turns]), takes, sieve)
         left |= rest

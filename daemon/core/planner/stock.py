@@ -90,7 +90,11 @@ def stock_of(problem: Problem, rooms: Sequence[Room], surcharge: int = 0) -> Sto
     priorities = sorted({offer.priority for offer in offers}, reverse=True)
     ranks = {priority: rank for rank, priority in enumerate(priorities)}
     wares = [
-        Ware(o, Room(o.size, o.labels, offer=o), weight_of(o.cost + surcharge, ranks[o.priority], index))
+        Ware(
+            o,
+            Room(o.size, o.size, o.labels, offer=o),
+            weight_of(o.cost + surcharge, ranks[o.priority], index),
+        )
         for index, o in enumerate(offers)
     ]
     price = None if problem.max_price is None else max(0, problem.max_price)
