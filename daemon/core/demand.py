@@ -9,7 +9,7 @@ from tidegate.daemon.core.declines import declines
 from tidegate.daemon.core.planner import matches
 from tidegate.daemon.core.reservations import account_for, release, release_gang, release_newest, reopen
 from tidegate.daemon.core.shapes import UNIT, Amounts, Shape, add, resources_of, times_within
-from tidegate.daemon.core.timing import DECLINE_MS, DIP_MS, REFRESH_MS, SETTLE_MS, STALLED_MS
+from tidegate.daemon.core.timing import DECLINE_MS, DIP_MS, FREED_MS, REFRESH_MS, SETTLE_MS, STALLED_MS
 from tidegate.daemon.core.view import Node, PendingGang, Phase, Queue, View
 from tidegate.events import Bundles, Gang
 from tidegate.events.values import STAND_IN
@@ -37,10 +37,12 @@ def count_pending(view: View, shape: Shape, count: int) -> None:
 
 
 def set_gang(view: View, gang: Gang) -> None:
+    """A group shows at once, but room that was freed for it only at the next refresh."""
     known = view.gangs.get(gang.id)
     if known is None or known.gang != gang:
         drop_gang(view, gang.id)
-        view.gangs[gang.id] = PendingGang(gang)
+        contested = any(name in view.used for bundles in gang.bundles for name in bundles.resources)
+        view.gangs[gang.id] = PendingGang(gang, landing_until_ms=view.now_ms + FREED_MS if contested else 0)
 
 
 def drop_gang(view: View, gang_id: str) -> None:

@@ -8,6 +8,8 @@ REFRESH_MS: Final = 3_000
 """Longer than the reports of different raylets lie apart."""
 DIP_MS: Final = 1_500
 """Longer than Ray leaves out part of a queue."""
+FREED_MS: Final = 2_000
+"""Longer than room that was freed still shows as used."""
 DECLINE_MS: Final = 30_000
 """A queue that stands still for this long, beside room on devices that may be split, does not fit there."""
 WORKER_START_MS: Final = 660_000

@@ -5,7 +5,7 @@ import pytest
 from tests.core.bench import Bench
 from tests.scenarios.stage import cluster, kind
 from tidegate.daemon.core import report
-from tidegate.events import Bundles, DrainRequested, LaunchRequested, Raylet, Usage
+from tidegate.events import Bundles, DrainRequested, Gang, LaunchRequested, Raylet, Usage
 
 CONFIG = cluster(upscaling_speed=None, four=kind({"CPU": 4}, max_workers=30))
 
@@ -153,6 +153,24 @@ def test_a_whole_device_is_soon_bought_where_fractions_only_add_up_to_one():
     bench.report(pending=(Bundles(resources={"GPU": 1}),))
     bench.wait_until(50_000)
     assert launched(bench) == 1
+
+
+@pytest.mark.parametrize(("freed", "nodes"), [(True, 1), (False, 2)])
+def test_a_group_that_follows_another_waits_to_see_whether_its_room_was_freed(freed, nodes):
+    bench = Bench(CONFIG)
+    first, second = (
+        Gang(id=name, strategy="PACK", bundles=(Bundles(resources={"CPU": 4}),)) for name in "ab"
+    )
+    bench.report(gangs=(first,))
+    assert launched(bench) == 1
+    land(bench, gangs_left=("a",))
+    bench.wait_until(30_000)
+    bench.report(gangs=(second,))
+    bench.wait_until(31_100)
+    assert states(bench) == {"landing": 1}
+    bench.report(gangs_left=("b",) if freed else ())
+    bench.wait_until(32_000)
+    assert launched(bench) == nodes
 
 
 def test_a_queue_that_vanishes_and_returns_with_tasks_that_have_landed_buys_nothing():
