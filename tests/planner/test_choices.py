@@ -110,6 +110,27 @@ def test_many_shapes_are_packed_within_three_percent_of_their_volume():
         assert bought(result)["t"] + there <= needed * 1.03 + 1
 
 
+def test_hundreds_of_shapes_are_packed_in_turns_that_share_their_last_nodes():
+    tasks = [some(3, CPU=1, memory=(index + 1) << 20) for index in range(320)]
+    assert bought(planned([offer("t", CPU=64, memory=64 * GIB)], tasks=tasks)) == {"t": 15}
+
+
+def test_a_lucky_plan_of_rays_is_matched():
+    """Ray's v2 scheduler packs these into 8 `compute` and 5 `memory`."""
+    offers = [
+        offer("tiny", 0.0255, CPU=1, memory=2 * GIB),
+        offer("compute", 0.474, CPU=8, memory=16 * GIB),
+        offer("memory", 0.744, CPU=8, memory=64 * GIB),
+    ]
+    eighths_by_cpus = {
+        0.25: [4, 4, 7, 18], 0.5: [9, 9], 1: [4, 6, 9, 13, 24, 24, 25, 25, 33, 33, 42],
+        2: [11, 11, 17, 58, 58, 93], 3: [39, 42, 42, 130, 130, 150, 166, 274], 4: [23, 28, 384],
+        6: [61, 70, 359], 8: [68, 68, 105],
+    }  # fmt: skip
+    tasks = [some(1, CPU=cpus, memory=n * GIB // 8) for cpus, each in eighths_by_cpus.items() for n in each]
+    assert bought(planned(offers, tasks=tasks)) == {"compute": 8, "memory": 5}
+
+
 def test_simple_plans_load_no_solver():
     code = """
 import sys

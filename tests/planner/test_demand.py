@@ -161,7 +161,7 @@ def test_each_limit_is_named():
     assert blocked(planned([t], tasks=tasks, max_nodes=3)) == [(2, "max_workers")]
     assert blocked(planned([t], tasks=tasks, max_price=2_500_000)) == [(3, "max_price")]
     [waiting] = planned([replace(t, unavailable="quota (VcpuLimit)")], tasks=tasks).blocked
-    assert (waiting.reason, "t (quota (VcpuLimit))" in waiting.detail) == ("unavailable", True)
+    assert (waiting.reason, "t after quota (VcpuLimit)" in waiting.detail) == ("unavailable", True)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from tidegate.daemon.core.planner.bins import merged
 from tidegate.daemon.core.planner.items import Item
 from tidegate.daemon.core.planner.problem import Plan, Purchase
 from tidegate.daemon.core.planner.rivals import rivals_of, runners_up
-from tidegate.daemon.core.planner.rooms import Room
+from tidegate.daemon.core.planner.rooms import Load, Room
 from tidegate.daemon.core.planner.stock import Stock
 from tidegate.daemon.core.shapes import Shape
 from tidegate.events import Bundles, Cause, Waiting
@@ -26,7 +26,7 @@ class _Dealer:
     def __init__(self) -> None:
         self._queues: dict[Item, list[tuple[str, int]]] = {}
         self._shapes: dict[str, Shape] = {}
-        self._made: dict[tuple[str, str, int], Bundles] = {}
+        self._dealt: dict[Load, tuple[Bundles, ...]] = {}
 
     def deal(self, room: Room) -> Iterator[tuple[Share, int]]:
         """The room's nodes, with those together that hold the same."""
@@ -52,12 +52,16 @@ class _Dealer:
             yield tuple((*key, count) for key, count in sorted(held.items())), alike
             nodes -= alike
 
+    def placed(self, room: Room) -> tuple[Bundles, ...]:
+        """What a machine holds. Items with one owner need no count kept, so equal loads are dealt once."""
+        if not (held := self._dealt.get(room.load)):
+            held = self.bundles(next(self.deal(room))[0])
+            if all(len(item.owners) == 1 for item, _ in room.load):
+                self._dealt[room.load] = held
+        return held
+
     def bundles(self, share: Share) -> tuple[Bundles, ...]:
-        for each in share:
-            if each not in self._made:
-                owner, key, count = each
-                self._made[each] = self._shapes[key].bundles(count, owner)
-        return tuple(self._made[each] for each in share)
+        return tuple(self._shapes[key].bundles(count, owner) for owner, key, count in share)
 
 
 def answer(stock: Stock, blocked: Sequence[Waiting]) -> Plan:
@@ -71,7 +75,7 @@ def answer(stock: Stock, blocked: Sequence[Waiting]) -> Plan:
                 before = alike.get((cause, share))
                 alike[cause, share] = replace(room, count=count + (before.count if before else 0))
         elif room.load:
-            placed[room.machine] = dealer.bundles(next(dealer.deal(room))[0])
+            placed[room.machine] = dealer.placed(room)
     ranked: list[tuple[list[int], int, Purchase]] = []
     for ware in stock.wares:
         if rooms := bought.get(ware.offer.name):

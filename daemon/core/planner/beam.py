@@ -7,7 +7,7 @@ from typing import Final, NamedTuple
 import numpy as np
 
 from tidegate.daemon.core.planner.devices import Floats, Indexes
-from tidegate.daemon.core.planner.knapsack import Table
+from tidegate.daemon.core.planner.knapsack import Table, worth
 from tidegate.daemon.core.planner.program import Program
 
 WIDTH: Final = 16
@@ -57,20 +57,21 @@ class Beam:
             self._fits, table.largest_share[:bins] * program.costs[:, None], values * 2
         )
         self._per_room = 1 / np.maximum(table.room[:, None, :bins], TINY)
-        self._best_worth = np.full(bins, np.inf)
+        self._best_worth = np.full(bins, np.inf)  # Of a load on each bin, once the first level has seen it.
 
     def run(self, left: Floats) -> Iterator[tuple[int, Floats, int]]:
         """Each bin, load and number of copies of the lightest packing found."""
         program, zero, none = self._program, np.zeros(1), np.zeros(1, np.intp)
         levels = [_Packings(left[None], program.slack[None], zero, zero, none, none, zero, zero)]
-        best, least = (levels[0], 0, 0), program.penalty * left.sum()
+        best, least = (levels[0], 0, 0), np.inf
         while len(levels) <= MAX_LEVELS and (found := self._extended(levels[-1], len(levels) == 1)):
-            weights = found.cost + program.penalty * found.left.sum(axis=1)
+            unused = found.slack[:, : len(program.groups)] % program.groups  # A group is paid for whole.
+            weights = found.cost + worth(unused, program.costs) + program.penalty * found.left.sum(axis=1)
             if weights[row := int(weights.argmin())] < least:
                 best, least = (found, row, len(levels)), weights[row]
             value = self._worth(found.left)
-            _, rows = np.unique(found.toll * 1.37 + value, return_index=True)
-            bound = found.cost + np.maximum(found.toll - found.cost + value * TRUST - program.last.credit, 0)
+            _, rows = np.unique(found.toll + 1j * value, return_index=True)  # Equal in both is the same.
+            bound = np.maximum(found.cost, found.toll + value * TRUST - program.last.credit)
             if not len(rows := rows[(value[rows] > 0) & (bound[rows] < least)]):
                 break
             ranks = found.toll + value * (1 + HASTE * len(levels))
@@ -116,9 +117,8 @@ class Beam:
             self._best_worth[bins] = 0
             np.maximum.at(self._best_worth, bins, worths)
         times = np.minimum(((left + 0.5) / np.maximum(loads, TINY)).min(axis=1), allowed[parent, bins])
-        copies = np.maximum(
-            1, np.floor(np.minimum(times, BITE * self._worth(left) / np.maximum(worths, TINY)))
-        )
+        bite = BITE * self._worth(left) / np.maximum(worths, TINY)
+        copies = np.maximum(1, np.floor(np.minimum(times, bite)))
         return _Packings(
             left - loads * copies[:, None],
             some.slack[parent] - program.limits[bins] * copies[:, None],

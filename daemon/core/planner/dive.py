@@ -9,7 +9,7 @@ import numpy as np
 from tidegate.daemon.core.planner.beam import Beam
 from tidegate.daemon.core.planner.bins import Bin, Budget, Lot
 from tidegate.daemon.core.planner.devices import Floats, Indexes
-from tidegate.daemon.core.planner.items import Demand, is_scattered
+from tidegate.daemon.core.planner.items import FEW_ITEMS, Demand, is_scattered
 from tidegate.daemon.core.planner.knapsack import Table, worth
 from tidegate.daemon.core.planner.program import EPSILON, Program, Solution
 from tidegate.daemon.core.planner.sieve import Sieve
@@ -32,6 +32,7 @@ RESERVE: Final = 2.5
 """In nodes of the dearest type: what each step leaves open, to make up for rounding."""
 FEE_GROWTH: Final = 1.15
 POOLED_STEPS: Final = 15
+"""The pools get dearer with each step, and close after so many."""
 BEAM_NODES: Final = 4
 BEAM_LOADS: Final = 12
 """The beam search takes over from so many nodes of the dearest type, and so many different loads."""
@@ -43,7 +44,8 @@ SKIMMED_SHARE: Final = 0.15
 """Of the demand's value, in each step."""
 
 MAX_ROOMS: Final = 20
-"""So many kinds of existing room have rows in the program. Others just fill up."""
+MAX_ROOMS_BY_ITEMS: Final = 500
+"""So many kinds of existing room have rows in the program, fewer among many items. Others just fill up."""
 ROOMS_AT_ONCE: Final = 128
 
 
@@ -53,7 +55,7 @@ class Dive:
         rooms = [bin for bin in bins if not bin.weight]
         rooms.sort(key=lambda bin: (bin.takes.bit_count(), bin.limit), reverse=True)
         self._bins = [bin for bin in bins if bin.weight] + rooms
-        self._planned = len(bins) - len(rooms[MAX_ROOMS:])
+        self._planned = len(bins) - len(rooms[min(MAX_ROOMS, MAX_ROOMS_BY_ITEMS // len(demand)) :])
         self._table = Table(self._items, [sieve.bit[item] for item in demand], self._bins)
         self._left = np.array(list(demand.values()), float)
         self._program = Program(self._table, self._bins[: self._planned], len(budget.caps))
@@ -113,7 +115,7 @@ class Dive:
         """While no load would be used often, take the best by the pools' values. True if any was."""
         table, solution, before = self._table, self._program.last, len(self._lots)
         quota = float(worth(self._left, solution.values)) * SKIMMED_SHARE
-        while is_scattered(np.count_nonzero(self._left), self._left.sum()):
+        while np.count_nonzero(self._left) > FEW_ITEMS:
             if not len(used := np.flatnonzero(solution.pooled > 1 - EPSILON)) or self._near_the_end(solution):
                 break
             bins, values = np.resize(used, SKIMMED_LOADS), self._program.hopeful_values()

@@ -12,6 +12,7 @@ from tidegate.daemon.core.planner.sieve import Sieve
 MAX_TRIES: Final = 5_000
 """Of an item on a bin."""
 LEAST_STEPS: Final = 8
+"""It does not start unless the tries allow for so many choices of a bin."""
 
 
 def pack(demand: Demand, bins: Sequence[Bin], budget: Budget, sieve: Sieve, to_beat: int) -> list[Lot]:

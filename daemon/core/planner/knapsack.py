@@ -6,11 +6,13 @@ are used: there is no sum whose order could matter.
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import reduce
 from math import gcd
 from random import Random
 from typing import Final
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tidegate.daemon.core.planner.bins import Bin
 from tidegate.daemon.core.planner.devices import Devices, Floats, Indexes, inverse_of
@@ -23,6 +25,7 @@ EXACT: Final = 1 << 46
 PLENTY: Final = 1e9
 FIRST_BITE: Final = 0.5
 BITE_GROWTH: Final = 0.06
+"""The part of what fits that a step takes. It grows, so that the steps are few."""
 VALUE_NOISE: Final = 0.03
 START_NOISE: Final = 0.3
 START_SHARE: Final = 0.3
@@ -52,13 +55,13 @@ class Table:
             if name in DEVICES and (any(a % UNIT for a in amounts) or any(b.room.rests for b in bins)):
                 self._shared.append(Devices.of(name, amounts, [bin.room for bin in bins]))
                 np.minimum(self.most, self._shared[-1].hold().T, out=self.most)
-            if users > 1:
+            if users > 1:  # `most` says all about the others.
                 needs.append(need)
                 rooms.append(room)
-        self.need: Floats = np.array(needs).reshape(-1, len(items))
-        self.room: Floats = np.array(rooms).reshape(-1, len(bins))
+        self.need: Floats = np.array(needs or [np.zeros(len(items))])
+        self.room: Floats = np.array(rooms or [np.ones(len(bins))])
         self.shares: Floats = self.need[:, None, :] / np.maximum(self.room, 1)[:, :, None]
-        self.largest_share: Floats = self.shares.max(axis=0, initial=0)
+        self.largest_share: Floats = self.shares.max(axis=0)
 
     def noise(self, rows: int) -> Floats:
         """A number from 0 to 1 for each row and item, from a fixed seed."""
@@ -74,9 +77,9 @@ class Table:
         loads[rows, picks] = np.ceil(most[rows, picks] * START_SHARE) * (rows % 4 > 0)
         return loads
 
-    def thinned(self, loads: Floats) -> Floats:
+    def thinned(self, whole: NDArray[np.int32]) -> Floats:
         """The loads with some of one or two items taken out."""
-        loads, rows = loads.astype(float), np.arange(len(loads))
+        loads, rows = whole.astype(float), np.arange(len(whole))
         for chosen in (rows, rows[rows % 3 > 0]):
             noise = self.noise(len(loads))
             items = ((noise[chosen] + 0.01) * (loads[chosen] > 0)).argmax(axis=1)
@@ -102,12 +105,12 @@ class Table:
             failed = each.put_all(loads)
             loads[:, failed], most[:, failed] = 0, 0
         while True:
-            span = (room[:, None] * inverse).min(axis=0, initial=PLENTY)
+            span = reduce(np.minimum, room[:, None] * inverse)
             whole = np.floor(span)
             for each in shared:
                 np.minimum(whole, each.hold(), out=whole)
             fits = np.minimum(whole, most)
-            picks = ((whole + (span - whole) * hope) * values * np.minimum(fits, 1)).argmax(axis=0)
+            picks = ((whole + (span - whole) * hope) * values * (fits > 0)).argmax(axis=0)
             counts = np.minimum(fits[picks, columns], np.ceil(whole[picks, columns] * bite))
             if not len(going := counts.nonzero()[0]):
                 break

@@ -1,4 +1,4 @@
-"""Chooses how to pack a demand into bins: by its size, exactly or by linear programming."""
+"""Chooses how to pack a demand into bins: by its size, exactly or by the best of some heuristics."""
 
 from collections.abc import Sequence
 from math import prod

@@ -1,5 +1,6 @@
 """The whole plan: `min_workers`, then the floor, placement groups and tasks."""
 
+from itertools import tee
 from typing import Final, NamedTuple
 
 from msgspec.structs import replace
@@ -10,13 +11,11 @@ from tidegate.daemon.core.planner.floor import raise_floor
 from tidegate.daemon.core.planner.items import Demand, demand_of, groups_of, parts_of
 from tidegate.daemon.core.planner.problem import Plan, Problem
 from tidegate.daemon.core.planner.reasons import Explainer
-from tidegate.daemon.core.planner.rooms import Room, room_on
+from tidegate.daemon.core.planner.rooms import Room, rooms_on
 from tidegate.daemon.core.planner.serving import serve
 from tidegate.daemon.core.planner.sieve import Sieve
 from tidegate.daemon.core.planner.stock import Stock, stock_of
-from tidegate.daemon.core.shapes import UNIT
 from tidegate.events import Waiting
-from tidegate.events.values import DEVICES
 
 SURCHARGES: Final = (1, 1000)
 """Times the median cost of a node, for the plans that are tried when nodes are scarce."""
@@ -58,21 +57,18 @@ class _Planner:
         self._floor = demand_of(parts_of(problem.requested))
         self._demand = demand_of(self._tasks, self._groups)
         self._explainer = Explainer(problem.machines)
-        self._stock = stock_of(problem, self._useful_rooms())
+        self._stock = stock_of(problem, self._rooms() if self._demand and problem.machines else [])
         self.wares = self._stock.wares
 
-    def _useful_rooms(self) -> list[Room]:
-        if not self._demand or not self._problem.machines:
-            return []
-        shapes = [shape for item in self._demand for shape, _ in item.parts]
-        asked = {(n, a) for shape in shapes for n, a in shape.needs.items() if n in DEVICES and a < UNIT}
-        fractions: dict[str, list[int]] = {}
-        for name, amount in sorted(asked):
-            fractions.setdefault(name, []).append(amount)
-        might_fit = Sieve(self._demand).might_fit
-        return [
-            room_on(each, fractions) for each in self._problem.machines if might_fit(each.free, each.labels)
-        ]
+    def _rooms(self) -> list[Room]:
+        """The machines that are of use. Where a first fit is as good as any, it is made here."""
+        sieve = Sieve(self._demand)
+        rooms, again = tee(rooms_on(sieve.sift(self._problem.machines), self._demand))
+        filled, left = sieve.first_fit(rooms, self._demand, keep_rest=False)
+        if left and (self._groups or len(self._demand) > 1):
+            return list(again)
+        self._demand = left
+        return filled
 
     def draft(self, surcharge: int) -> _Draft:
         stock = stock_of(self._problem, self._stock.rooms, surcharge) if surcharge else self._stock

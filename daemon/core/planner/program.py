@@ -30,12 +30,15 @@ PENALTY: Final = 50
 """A bundle without a node costs as much as this many of the dearest nodes."""
 TIE: Final = 1e-5
 POOLS_PER_ITEM: Final = 8
+"""An item may be poured into existing room, and into so many of the types where it costs least."""
 FEE: Final = 0.03
 FEE_PER_SHARE: Final = 0.3
 """The larger an item is against a node, the more room is lost beside it."""
 WORTH_KEEPING: Final = 0.85
+"""Of its bin's toll, for a load that was cut down."""
 LEAST_LOADS: Final = 200
 LOADS_PER_ITEM: Final = 4
+"""How many loads are kept when others are forgotten."""
 EPSILON: Final = 1e-6
 
 
@@ -71,7 +74,7 @@ class Program:
         uses = np.array([bin.uses or (0,) * caps for bin in bins], float)
         self._units = np.maximum(uses.max(axis=0), 1)
         self.limits = np.column_stack([np.eye(len(bins)), uses / self._units])
-        self.costs = _costs(bins)
+        self.costs, self.groups = _costs(bins), np.array([bin.group for bin in bins])
         self.sizes = _sizes(table, self.costs)
         self.penalty = PENALTY * max(1, self.costs.max())
         self._solver = highspy.Highs()  # type: ignore[no-untyped-call]
@@ -127,7 +130,7 @@ class Program:
         losses = np.array(self._solver.getSolution().col_dual[self._first_load :])
         losses /= np.maximum(self.last.tolls[self.bin_of], EPSILON)
         losses[~self.loads.any(axis=1)] = np.inf
-        basic = self._solver.getBasicVariables()[1] - self._first_load
+        basic = self._solver.getBasicVariables()[1] - self._first_load  # type: ignore[attr-defined]
         losses[basic[basic >= 0]] = -np.inf
         gone = np.sort(losses.argsort(kind="stable")[keep:])
         self._solver.deleteCols(len(gone), (gone + self._first_load).astype(np.int32))

@@ -44,7 +44,7 @@ class Explainer:
             if offers := _first(for_sale, bit):
                 reasons[item] = _over_cap(stock, offers)
             elif offers := _first(below_limit, bit):
-                causes = (f"{offer.name} ({offer.unavailable})" for offer in offers)
+                causes = (f"{offer.name} after {offer.unavailable}" for offer in offers)
                 reasons[item] = (
                     "unavailable",
                     f"The types that fit cannot be had at present: {_list(causes)}.",

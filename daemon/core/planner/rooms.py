@@ -1,7 +1,7 @@
 """Free room on nodes, down to the single device."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -97,8 +97,21 @@ def _share(
     return rests
 
 
-def room_on(machine: Machine, fractions: Mapping[str, Sequence[int]]) -> Room:
-    """What a machine has free. `fractions` are those of each device that are being asked for."""
+def rooms_on(machines: Iterable[Machine], demand: Demand) -> Iterator[Room]:
+    """What each machine has free, in as much detail as the demand calls for."""
+    asked = {need for item in demand for shape, _ in item.parts for need in shape.needs.items()}
+    fractions = {name: sorted(a for n, a in asked if n == name and a < UNIT) for name in DEVICES}
+    devices = {name for name, _ in asked if name in DEVICES}
+    implicit = any(unlisted for item in demand for _, _, unlisted in item.wants)
+    for each in machines:
+        if implicit or (devices and not devices.isdisjoint(each.free)):
+            yield _in_detail(each, fractions)
+        else:
+            yield Room(each.size, each.free, each.labels, {}, each.declined, each.id)
+
+
+def _in_detail(machine: Machine, fractions: Mapping[str, Sequence[int]]) -> Room:
+    """`fractions` are those of each device that are being asked for."""
     free = dict(machine.free)
     implicit: Amounts = {}
     taken = []
@@ -113,7 +126,7 @@ def room_on(machine: Machine, fractions: Mapping[str, Sequence[int]]) -> Room:
         if name in DEVICES:
             unused = free.get(name, 0) + sum(amount * count for n, amount, count in taken if n == name)
             if unused % UNIT:
-                rests[name] = _guess_rests(machine.size.get(name, 0), unused, fractions.get(name, ()))
+                rests[name] = _guess_rests(machine.size.get(name, 0), unused, fractions[name])
         elif name.startswith(IMPLICIT):
             if name in machine.size:
                 free.setdefault(name, 0)
@@ -138,10 +151,10 @@ def _guess_rests(size: int, unused: int, fractions: Sequence[int]) -> Counter[in
 
 def take(left: Demand, load: Load, most: int) -> int:
     """Take the load out of the demand as often as it is there, up to `most`, and say how often."""
-    times = min(most, *(left.get(item, 0) // count for item, count in load))
-    if times:
-        for item, count in load:
-            left[item] -= count * times
-            if not left[item]:
-                del left[item]
-    return times
+    for item, count in load:
+        most = min(most, left.get(item, 0) // count)
+    for item, count in load if most else ():
+        left[item] -= count * most
+        if not left[item]:
+            del left[item]
+    return most

@@ -85,7 +85,8 @@ def _serve_in_turns(stock: Stock, demand: Demand, takes: Takes, sieve: Sieve) ->
         return stock, demand
     turns, items, left = -(-len(demand) // ITEMS_PER_TURN), list(demand.items()), Demand()
     for turn in range(turns):
-        stock, rest = _serve_together(stock, dict(items[turn::turns]), takes, sieve)
+        rooms, rest = sieve.first_fit(stock.rooms, dict(items[turn::turns]))
+        stock, rest = _serve_together(replace(stock, rooms=rooms), rest, takes, sieve)
         left |= rest
     return stock, left
 

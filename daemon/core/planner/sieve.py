@@ -2,13 +2,14 @@
 
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Final
 
 from msgspec.structs import replace
 
 from tidegate.daemon.core.planner.items import Demand, Item
 from tidegate.daemon.core.planner.labels import parse
+from tidegate.daemon.core.planner.problem import Machine
 from tidegate.daemon.core.planner.rooms import Room, take
 from tidegate.daemon.core.shapes import Amounts
 from tidegate.events import Labels
@@ -69,6 +70,13 @@ class Sieve:
             found &= within[bisect_right(amounts, free.get(name, 0))]
         return found
 
+    def sift(self, machines: Iterable[Machine]) -> Iterator[Machine]:
+        """Those on which an item might fit. Most lack what every item needs, which is quickest to see."""
+        name, least = next(
+            ((name, amounts[0]) for name, amounts, within in self._scales if not within[0]), ("", 0)
+        )
+        return (m for m in machines if m.free.get(name, 0) >= least and self.might_fit(m.free, m.labels))
+
     def fitting(self, room: Room, wanted: int = -1) -> int:
         found = self.might_fit(room.free, room.labels) & wanted
         doubtful = -1 if room.declined else self._doubtful | (self._on_devices if room.rests else 0)
@@ -86,31 +94,33 @@ class Sieve:
             yield self.items[lowest.bit_length() - 1]
             bits ^= lowest
 
-    def first_fit(self, rooms: Sequence[Room], demand: Demand) -> tuple[list[Room], Demand]:
-        """Fill the rooms in their order, hardest items first. Returns them, and what is left."""
-        left, wanted, result = dict(demand), self.bits(demand), list[Room]()
-        for index, room in enumerate(rooms):
-            if not left:
-                return [*result, *rooms[index:]], left
+    def first_fit(
+        self, rooms: Iterable[Room], demand: Demand, keep_rest: bool = True
+    ) -> tuple[list[Room], Demand]:
+        """Fill the rooms in their order, hardest items first. Returns them, and what is left.
+
+        Without `keep_rest`, the rooms after the last that was needed are not even looked at.
+        """
+        left, wanted, result, rooms = dict(demand), self.bits(demand), list[Room](), iter(rooms)
+        while left and (room := next(rooms, None)):
             count = room.count
             while count and (full := self._fill(room, left, wanted)) is not room:
-                load = full.load[len(room.load) :]
+                kinds, load = len(left), full.load[len(room.load) :]
                 times = take(left, load, count)
-                result.append(replace(full, count=times))
-                wanted ^= self.bits(item for item, _ in load if item not in left)
+                result.append(full if times == full.count else replace(full, count=times))
+                if len(left) < kinds:
+                    wanted ^= self.bits(item for item, _ in load if item not in left)
                 count -= times
             if count:
                 result.append(room if count == room.count else replace(room, count=count))
-        return result, left
+        return [*result, *rooms] if keep_rest else result, left
 
     def _fill(self, room: Room, left: Demand, wanted: int) -> Room:
-        wanted &= self.might_fit(room.free, room.labels)
-        while wanted:
-            item = next(self.among(wanted))
-            wanted ^= self.bit[item]
+        while wanted and (wanted := wanted & self.might_fit(room.free, room.labels)):
+            item = self.items[(wanted & -wanted).bit_length() - 1]
+            wanted &= wanted - 1
             if times := room.fits(item, left[item]):
                 room = room.holding(((item, times),))
-                wanted &= self.might_fit(room.free, room.labels)
         return room
 
 
