@@ -15,7 +15,9 @@ import tracemalloc
 from statistics import geometric_mean, median
 from typing import NamedTuple
 
-from tests.benchmarks.planner_bound import lower_bound
+from msgspec.structs import replace
+
+from tests.benchmarks.planner_bound import bound_by_loads, lower_bound
 from tests.benchmarks.planner_inputs import NO_LIMIT, mixed, traced
 from tests.benchmarks.planner_report import Reports
 from tests.benchmarks.ray_scheduler import RayNode, schedule_v1, schedule_v2, v2_request
@@ -103,13 +105,25 @@ def bound(seed, _, repeats=5):
     for case in (each for index in range(repeats) for each in cases(f"{seed}.{index}")):
         if sum(each.count for each in case.tasks) >= 300 and (plain := lower_bound(case)):
             price = summed(case, bought(plan(case.problem())), 0).price
-            ratios.append((case.name, price / plain, price / lower_bound(case, tight=True)))
+            bounds = plain, lower_bound(case, tight=True), bound_by_loads(case)
+            assert price >= max(bounds) * (1 - 1e-6)
+            lawless = min(price, without_accelerators_last(case)) if case.name != "cpu mix" else price
+            ratios.append((case.name, *(price / each for each in bounds), lawless / plain))
     for name in ("", "cpu mix", "gpu mix", "trace"):
-        _, plain, tight = zip(*(each for each in ratios if each[0].startswith(name)), strict=True)
+        _, *columns = zip(*(each for each in ratios if each[0].startswith(name)), strict=True)
+        plain, tight, by_loads, lawless = map(geometric_mean, columns)
         print(
-            f"{name or 'all'} ({len(plain)} inputs): {geometric_mean(plain):.3f} of the plain bound, "
-            f"{geometric_mean(tight):.3f} of the tight one; median {median(tight):.3f}, most {max(tight):.3f}"
+            f"{name or 'all'} ({len(columns[0])} inputs): {plain:.4f} of the plain bound, {tight:.4f} of the "
+            f"tight one, {by_loads:.4f} of that by loads (median {median(columns[2]):.3f}, most "
+            f"{max(columns[2]):.3f}); no plan is below {plain / by_loads:.4f} of the plain bound, and "
+            f"without accelerators-last we reach {lawless:.4f}"
         )
+
+
+def without_accelerators_last(case):
+    problem = case.problem()
+    offers = [replace(each, accelerator=False) for each in problem.offers]
+    return summed(case, bought(plan(replace(problem, offers=offers))), 0).price
 
 
 def side_by_side(seed, cap_s):
