@@ -48,6 +48,7 @@ class Sshd:
             [ ! -e "down/$1" ] || exit 1
             echo "$1" >> logins
             mkdir -p "$home"; [ -e "$home/.bashrc" ] || cp bashrc "$home/.bashrc"
+            export RES_OPTIONS=attempts:0  # Its audit record would ask DNS for a peer that has no name.
             exec {SSHD} -i -f "$PWD/sshd_config" -o "SetEnv=HOME=$home" 2>/dev/null""",
         )
 
