@@ -176,7 +176,7 @@ def plot(results, pairs, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--seeds", type=int, nargs="+", default=[102, 103], help="1 and 101 were used for tuning"
+        "--seeds", type=int, nargs="+", default=[104, 105], help="1 and 101 to 103 were used for tuning"
     )
     parser.add_argument("--plot", type=Path)
     parser.add_argument("--keep", type=Path)

@@ -2,13 +2,12 @@
 
 import json
 import re
-import shutil
 from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
-from playwright.sync_api import sync_playwright
 
+from tests.history.chromium import chromium
 from tests.history.scenes import HOSTILE, afternoon, cluster, crowd, node_type
 from tidegate.daemon.core.view import View
 from tidegate.daemon.history import series
@@ -46,10 +45,8 @@ def logs():
 
 @pytest.fixture(scope="module")
 def browser(logs):
-    if not (program := shutil.which("chromium")):
-        pytest.skip("needs Chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
+    with chromium() as browser:
+        yield browser
 
 
 @contextmanager
