@@ -70,14 +70,14 @@ def drop_stand_in(view: View, raylet_id: str) -> None:
 def in_doubt(view: View) -> bool:
     """Whether any demand may yet need a node that has no reservation.
 
-    That is so while it is landing, while its whole queue is missing from the reports, and while it is
+    That is so while it is landing, for the settling time after its whole queue has vanished, and while it is
     reserved on room whose usage may not show yet.
     """
     since_ms = view.now_ms - SETTLE_MS
     owners: list[Queue | PendingGang] = [*view.queues.values(), *view.gangs.values()]
     holders = (view.nodes[node_id] for owner in owners for node_id in owner.holders)
     return (
-        any(queue.landing or (queue.known and not queue.pending) for queue in view.queues.values())
+        any(queue.landing or not queue.pending for queue in view.queues.values())
         or any(pending.landing_until_ms > view.now_ms for pending in view.gangs.values())
         or any(node.phase is Phase.RUNNING and node.phase_ms > since_ms for node in holders)
     )

@@ -55,7 +55,7 @@ async def test_one_task_takes_one_node_of_the_smallest_type_that_fits(world):
     assert world.cloud.launched() == {"r6a.2xlarge": 1}
 
 
-@scenario(cluster(sixty=SIXTY), seeds=6)
+@scenario(cluster(sixty=SIXTY), seeds=9)
 async def test_1000_ten_minute_tasks_take_100_nodes(world):
     job = world.ray.submit({"CPU": 6}, count=1000, duration_s=600)
     await world.until(lambda: job.finished == 1000 and not live(world), within_s=2000)
