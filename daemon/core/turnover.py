@@ -12,8 +12,11 @@ from tidegate.daemon.core.shapes import Shape, times_within
 from tidegate.daemon.core.timing import REFRESH_MS, SETTLE_MS
 from tidegate.daemon.core.view import Fall, Gauge, Queue, View
 
-SLACK_PERCENT: Final = 50
-"""A queue may take this share of a boot and a run longer to start than if each task had a place bought."""
+SLACK_PERCENT: Final = 40
+"""A queue may take this share of a boot and a run longer to start than if each task had a place bought.
+
+Its mean task waits half of that, which keeps it within 1.2 times as long.
+"""
 LEAST_TASKS: Final = 8
 """Fewer than this are too few to measure."""
 AFTERMATH_MS: Final = 120_000

@@ -109,7 +109,7 @@ async def flood(world, duration_s):
 async def test_a_shape_that_was_seen_to_drain_gets_fewer_nodes_next_time(world):
     assert (await flood(world, 10))[0] == 100
     nodes, waited_s = await flood(world, 10)
-    assert nodes < 40 and waited_s < 90 * 1.7
+    assert nodes < 50 and waited_s < 90 * 1.6
 
 
 @scenario(FOURS, seeds=2, miscount_s=2)
