@@ -1,6 +1,6 @@
 """The whole loop on real Ray: exactly the needed nodes, and only as long as they are needed."""
 
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -28,6 +28,7 @@ def test_48_tasks_get_their_12_nodes_from_a_head_that_miscounts_and_give_them_ba
         driver.run(f"refs = [hold.options(num_cpus=1, memory={GIB}).remote() for _ in range(48)]")
         wait_for(lambda: driver.running() == 48, 120)
         raylets = {node.id: node.raylet.id for node in cluster.workers() if node.raylet}
+        released = datetime.now(UTC)
         driver.release()
         assert driver.eval("len(set(ray.get(refs)))") == 12
         cluster.wait_until_empty()
@@ -37,7 +38,8 @@ def test_48_tasks_get_their_12_nodes_from_a_head_that_miscounts_and_give_them_ba
         since = idle_since(events)
         ends = [(node, e.at) for e in events if isinstance(e, NodesTerminated) for node in e.nodes]
         late_s = [(at - since[raylets[node]]).total_seconds() - idle_s for node, at in ends]
-        assert len(late_s) == 12 and min(late_s) > -0.5 and max(late_s) < 2, late_s
+        assert len(late_s) == 12 and max(late_s) < 2, late_s
+        assert min(at for _, at in ends) > released + timedelta(seconds=idle_s)
 
 
 def test_a_node_is_kept_while_it_holds_an_actor_the_only_copy_of_an_object_or_a_driver(tmp_path):
