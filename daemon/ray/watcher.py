@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Final
 
 from tidegate.daemon.ray import tenants
+from tidegate.daemon.ray.backlog import Backlogs
 from tidegate.daemon.ray.claim import Claim
 from tidegate.daemon.ray.gcs import Gcs, RayProblem
 from tidegate.daemon.ray.load import Census, LoadDiffer, ResourceRequest
@@ -35,6 +36,7 @@ class LoadWatcher:
         self._gcs = gcs
         self._claim = claim
         self._session = ""
+        self._backlogs = Backlogs(gcs)
         self._request = ResourceRequest()
         self._differ: LoadDiffer | None = None
         self._census = Census()
@@ -79,10 +81,10 @@ class LoadWatcher:
             await self._take_census(state)
             self._differ = LoadDiffer(self._session, self._request)
             state = await self._gcs.state()  # The claim and the census may have taken seconds.
-            return self._changes(state)
-        if time.monotonic() >= self._census_due:
+        elif time.monotonic() >= self._census_due:
             self._census_due = float("inf")
             self._census_task = asyncio.create_task(self._refresh_census(state))
+        await self._backlogs.hold_back(state)
         return self._changes(state)
 
     def _changes(self, state: Message) -> tuple[list[LoadReported], float]:

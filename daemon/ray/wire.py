@@ -30,6 +30,11 @@ MESSAGES: Final = {
         repeated Gang pending_gang_resource_requests 5, repeated Constraint cluster_resource_constraints 6,
         string cluster_session_name 7""",
     "StateReply": "State cluster_resource_state 1",
+    "Demand": """map double shape 1, uint64 num_ready_requests_queued 2,
+        uint64 num_infeasible_requests_queued 3""",
+    "Demands": "repeated Demand resource_demands 1",
+    "Usage": "Demands resource_load_by_shape 2",
+    "UsageReply": "Status status 1, Usage resource_usage_data 2",
     # Drains
     "DrainRequest": "bytes node_id 1, int32 reason 2, string reason_message 3, int64 deadline_timestamp_ms 4",
     "DrainReply": "bool is_accepted 1",
@@ -157,6 +162,7 @@ _KV: Final = "InternalKVGcsService"
 
 # The request's one field, a version, is left out on purpose: too high a value crashes the GCS.
 GET_STATE: Final = _method(_AUTOSCALER, "GetClusterResourceState", "Empty", "StateReply")
+GET_USAGE: Final = _method("NodeResourceInfoGcsService", "GetAllResourceUsage", "Empty", "UsageReply")
 GET_STATUS: Final = _method(_AUTOSCALER, "GetClusterStatus", "Empty", "AutoscalingHolder")
 REPORT_STATUS: Final = _method(_AUTOSCALER, "ReportAutoscalingState", "AutoscalingHolder", "Empty")
 REPORT_CONFIG: Final = _method(_AUTOSCALER, "ReportClusterConfig", "ConfigRequest", "Empty")
