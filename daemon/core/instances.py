@@ -31,7 +31,7 @@ def attempt_started(view: View, event: AttemptStarted) -> None:
     granted = replace(attempt, nodes=tuple(node.id for node in nodes), reuse=tuple(reuse))
     view.attempts[attempt.id] = AttemptState(granted, event.starts_ray)
     for node in nodes:
-        node.attempt = attempt.id
+        node.attempt, node.starts_ray = attempt.id, event.starts_ray
         node.tries += 1
         move(view, node, Phase.CREATING)
 
@@ -136,15 +136,21 @@ def _adopt(view: View, instance: Instance) -> None:
     node.started_ms, node.retry_ms = -1, view.event_ms + START_GRACE_MS
     admit(view, node)
     _bind(view, node, instance)
-    if node.raylet is None and instance.attempt and _was_given_up(view, instance.attempt):
+    if node.raylet is None and instance.attempt and _is_stray(view, instance.attempt):
         node.started_ms = view.event_ms
         spend(view, node, "stray")
 
 
-def _was_given_up(view: View, attempt_id: str) -> bool:
-    """Attempts are named after their first node, so the view knows its own from those of a lost log."""
-    first = view.node(attempt_id.rpartition("-")[0])
-    return attempt_id not in view.attempts and first is not None and first.origin is not None
+def _is_stray(view: View, attempt_id: str) -> bool:
+    """Whether the attempt was given up, and nothing will start Ray on its machines.
+
+    Attempts are named after their first node and its try, so the view knows its own from those of a lost log.
+    """
+    node_id, _, number = attempt_id.rpartition("-")
+    first = view.node(node_id)
+    if first is None or first.starts_ray or attempt_id in view.attempts:
+        return False
+    return number.isdecimal() and int(number) <= first.tries
 
 
 def _bind(view: View, node: Node, instance: Instance) -> None:

@@ -97,6 +97,8 @@ class Node(Struct, kw_only=True):
     group: str = ""
     attempt: str = ""
     tries: int = 0
+    starts_ray: bool = False
+    """Whether its machine runs Ray without being told to, as a pod does."""
     instance: Instance | None = None
     steps: list[Step] = []
     setup: Literal["wanted", "requested", "done"] = "wanted"

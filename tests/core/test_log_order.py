@@ -75,6 +75,12 @@ def test_a_start_is_void_once_the_node_is_cancelled():
 
 def test_an_instance_that_appears_for_a_cancelled_node_is_terminated():
     bench = one_booting(creates=False)
+    bench.apply(
+        AttemptStarted(attempt=Attempt(id="e-1-1", node_type="four", nodes=("e-1",))),
+        AttemptFailed(
+            attempt="e-1-1", node_type="four", failure=Failure(kind="no_capacity", code="X"), final=False
+        ),
+    )
     bench.apply(CANCEL, InstancesCreated(attempt="e-1-1", instances=(Instance(id="i-9", node_type="four"),)))
     [end] = [each for each in bench.tick() if isinstance(each, TerminationRequested)]
     assert (end.nodes, end.reason) == (("i-9",), "stray")
@@ -92,6 +98,20 @@ def test_a_report_in_parts_applies_only_when_whole():
     assert not bench.view.queues
     bench.report(part=1)
     assert len(bench.commands(LaunchRequested)) == 1
+
+
+@pytest.mark.parametrize("cause", ["it starts Ray by itself", "the log lost its attempt"])
+def test_a_late_machine_on_which_ray_may_start_is_adopted_and_not_terminated(cause):
+    bench = one_booting(creates=False)
+    if cause == "it starts Ray by itself":
+        failure = Failure(kind="unknown", code="Timeout")
+        bench.apply(
+            AttemptStarted(attempt=Attempt(id="e-1-1", node_type="four", nodes=("e-1",)), starts_ray=True),
+            AttemptFailed(attempt="e-1-1", node_type="four", failure=failure, final=True),
+        )
+    bench.apply(InstanceFound(instance=Instance(id="i-9", node_type="four", attempt="e-1-1")))
+    bench.wait_until(60_000)
+    assert bench.view.nodes["i-9"].phase is Phase.JOINING
 
 
 def test_a_raylet_without_an_instance_id_is_matched_by_address():
