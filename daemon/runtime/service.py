@@ -14,7 +14,8 @@ from tidegate.events.errors import TidegateError
 from tidegate.events.words import plain
 
 PULSE_S: Final = 5
-START_EXTENSION_USEC: Final = 60_000_000
+START_S: Final = 60
+"""A start that takes longer is reported as done, with what it waits for, so that no installer hangs."""
 
 Job = Coroutine[None, None, None]
 logger = logging.getLogger(__name__)
@@ -55,8 +56,11 @@ class Service:
 
     async def _pulse(self) -> None:
         """On the loop that does the work: a hung loop trips the watchdog, and an outage does not."""
+        due = time.monotonic() + START_S
         while True:
-            self._notify("WATCHDOG=1" if self._ready else f"EXTEND_TIMEOUT_USEC={START_EXTENSION_USEC}")
+            if not self._ready and time.monotonic() >= due:
+                self.ready()
+            self._notify("WATCHDOG=1" if self._ready else f"EXTEND_TIMEOUT_USEC={START_S * 10**6}")
             await asyncio.sleep(min(PULSE_S, self._watchdog_s / 3 or PULSE_S))
 
     def _notify(self, news: str) -> None:
