@@ -14,7 +14,7 @@ from tidegate.daemon.ray.load import Census, LoadDiffer, ResourceRequest
 from tidegate.daemon.ray.wire import Message, NodeStatus
 from tidegate.events import LoadReported
 
-POLL_INTERVAL_S: Final = 0.125
+POLL_INTERVAL_S: Final = 0.16
 CENSUS_INTERVAL_S: Final = 1.0
 RETRY_INTERVAL_S: Final = 0.5
 TOO_LARGE_RETRY_S: Final = 10
