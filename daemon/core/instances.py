@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from tidegate.daemon.core import demand, failures, raylets
+from tidegate.daemon.core import demand, failures, raylets, warmth
 from tidegate.daemon.core.lifecycle import admit, forget, move, names_of, review, spend
 from tidegate.daemon.core.timing import CALL_MS, COOL_DOWN_MS, START_GRACE_MS, TERMINATE_RETRY_MS
 from tidegate.daemon.core.view import STARTING, AttemptState, Node, Phase, View
@@ -135,6 +135,7 @@ def _adopt(view: View, instance: Instance) -> None:
     node = Node(id=name, node_type=instance.node_type, phase=Phase.JOINING, attempt=instance.attempt)
     node.started_ms, node.retry_ms = -1, view.event_ms + START_GRACE_MS
     admit(view, node)
+    warmth.assume_all_used(view, view.types[node.node_type])
     _bind(view, node, instance)
     if node.raylet is None and instance.attempt and _is_stray(view, instance.attempt):
         node.started_ms = view.event_ms

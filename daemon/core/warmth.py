@@ -64,7 +64,7 @@ def first_work(view: View, node: Node) -> None:
 
 
 def assume_all_used(view: View, state: TypeState) -> None:
-    """For work that we could not see: while Ray was unreachable, or between two of its reports."""
+    """For work that we could not see: before an adoption, while Ray was unreachable, or between reports."""
     _mark(view, state, state.serving)
 
 

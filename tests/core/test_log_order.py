@@ -125,6 +125,20 @@ def test_a_raylet_without_an_instance_id_is_matched_by_address():
     assert [each.node for each in bench.commands(DrainRequested)] == ["i-7"]
 
 
+def test_adopted_nodes_get_their_whole_idle_timeout():
+    bench, names = Bench(CONFIG), ("i-1", "i-2", "i-3")
+    bench.report(
+        joined=tuple(Raylet(id=name, instance=name, total={"CPU": 4}) for name in names),
+        usage=tuple(Usage(raylet=name, idle_ms=10_000) for name in names),
+    )
+    bench.apply(*(InstanceFound(instance=Instance(id=name, node_type="four")) for name in names))
+    bench.tick()
+    bench.wait_until(49_000)
+    assert not bench.commands(DrainRequested)
+    bench.wait_until(50_000)
+    assert len(bench.commands(DrainRequested)) == 3
+
+
 def test_no_unmatched_instance_is_touched_while_an_unmatched_raylet_lives():
     bench = Bench(CONFIG)
     bench.report(joined=(Raylet(id="r", address="172.17.0.2", total={"CPU": 4}),))
