@@ -5,7 +5,7 @@ and the note alone would buy nodes for tasks that already run. A real queue has 
 """
 
 import time
-from contextlib import suppress
+from collections import Counter
 from typing import Final
 
 from tidegate.daemon.ray import wire
@@ -36,10 +36,16 @@ class Backlogs:
                 del pending[index]
 
     async def _only_noted(self) -> set[Needs]:
-        noted, queued = set[Needs](), set[Needs]()
-        with suppress(RayProblem):  # Then all demand counts.
-            reply = await self._gcs.call(wire.GET_USAGE, CALL_TIMEOUT_S)
-            for demand in reply.resource_usage_data.resource_load_by_shape.resource_demands:
-                asked = demand.num_ready_requests_queued or demand.num_infeasible_requests_queued
-                (queued if asked else noted).add(frozenset(demand.shape.items()))
-        return noted - queued
+        try:
+            return {needs for needs, count in (await queued_at_raylets(self._gcs)).items() if not count}
+        except RayProblem:  # Then all demand counts.
+            return set()
+
+
+async def queued_at_raylets(gcs: Gcs) -> Counter[Needs]:
+    """For all that is pending, how many requests the raylets hold. The rest is submitters' notes."""
+    reply, queued = await gcs.call(wire.GET_USAGE, CALL_TIMEOUT_S), Counter[Needs]()
+    for demand in reply.resource_usage_data.resource_load_by_shape.resource_demands:
+        count = demand.num_ready_requests_queued + demand.num_infeasible_requests_queued
+        queued[frozenset(demand.shape.items())] += count
+    return queued

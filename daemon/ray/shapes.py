@@ -31,7 +31,7 @@ def count_shapes(requests: Iterable[tuple[wire.Message, int]]) -> Counts:
     for request, count in requests:
         resources = amounts(request.resources_bundle.items())
         if count > 0 and not any(map(GROUP_RESOURCE.search, resources)):
-            selectors = tuple(_selector(each) for each in request.label_selectors)
+            selectors = tuple(selector_of(each) for each in request.label_selectors)
             key = tuple(resources.items()), selectors if any(selectors) else ()
             counts[key] = counts.get(key, 0) + count
     return counts
@@ -76,7 +76,7 @@ def as_request(bundles: Bundles) -> dict[str, Any]:
     return {"resources_bundle": bundles.resources, "label_selectors": selectors}
 
 
-def _selector(selector: wire.Message) -> tuple[tuple[str, str], ...]:
+def selector_of(selector: wire.Message) -> tuple[tuple[str, str], ...]:
     conditions = {}
     for constraint in selector.label_constraints:
         values = sorted(constraint.label_values)

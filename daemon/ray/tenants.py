@@ -5,10 +5,13 @@ from dataclasses import dataclass
 from typing import Final
 
 from tidegate.daemon.ray import wire
-from tidegate.daemon.ray.gcs import Gcs
+from tidegate.daemon.ray.gcs import CALL_TIMEOUT_S, Gcs
 from tidegate.daemon.ray.shapes import GROUP_RESOURCE
 
 GROUP_LABEL: Final = "_PG_"
+NIL: Final = b"\xff"
+"""Every byte of an id that names nothing."""
+COMING: Final = (wire.ActorState.RESTARTING, wire.ActorState.PENDING_CREATION)
 
 
 @dataclass(frozen=True)
@@ -31,11 +34,24 @@ async def drivers(gcs: Gcs) -> Places:
 
 async def actors(gcs: Gcs) -> Places:
     """Living actors, and those on their way. In this order, one that comes alive meanwhile is seen."""
-    found = []
-    for state in (wire.ActorState.RESTARTING, wire.ActorState.PENDING_CREATION, wire.ActorState.ALIVE):
-        reply = await gcs.call(wire.GET_ACTORS, show_dead_jobs=True, filters={"state": state})
-        found += [actor.address for actor in reply.actor_table_data]
-    return _places(found)
+    found = await _actors_in(gcs, (*COMING, wire.ActorState.ALIVE))
+    return _places(actor.address for actor in found)
+
+
+async def unplaced_actors(gcs: Gcs, timeout_s: float) -> list[wire.Message]:
+    """Those without a worker. Ray 2.61 lists them as unready even once they have their arguments."""
+    found = await _actors_in(gcs, (wire.ActorState.DEPENDENCIES_UNREADY, *COMING), timeout_s)
+    return [actor for actor in found if not actor.address.worker_id.strip(NIL)]
+
+
+async def _actors_in(
+    gcs: Gcs, states: Iterable[wire.ActorState], timeout_s: float = CALL_TIMEOUT_S
+) -> list[wire.Message]:
+    found: list[wire.Message] = []
+    for state in states:
+        reply = await gcs.call(wire.GET_ACTORS, timeout_s, show_dead_jobs=True, filters={"state": state})
+        found += reply.actor_table_data
+    return found
 
 
 def gangs_on(node: wire.Message) -> tuple[str, ...]:
@@ -49,7 +65,7 @@ def gangs_on(node: wire.Message) -> tuple[str, ...]:
 def _places(addresses: Iterable[wire.Message]) -> Places:
     node_ids, ips = set(), set()
     for address in addresses:
-        if address.node_id.strip(b"\xff"):  # All ones is Ray's nil.
+        if address.node_id.strip(NIL):
             node_ids.add(address.node_id)
         else:
             ips.add(address.ip_address)

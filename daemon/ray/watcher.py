@@ -10,6 +10,7 @@ from tidegate.daemon.ray import tenants
 from tidegate.daemon.ray.backlog import Backlogs
 from tidegate.daemon.ray.claim import Claim
 from tidegate.daemon.ray.gcs import Gcs, RayProblem
+from tidegate.daemon.ray.light_actors import LightActors
 from tidegate.daemon.ray.load import Census, LoadDiffer, ResourceRequest
 from tidegate.daemon.ray.wire import Message, NodeStatus
 from tidegate.events import LoadReported
@@ -37,6 +38,7 @@ class LoadWatcher:
         self._claim = claim
         self._session = ""
         self._backlogs = Backlogs(gcs)
+        self._light_actors = LightActors(gcs)
         self._request = ResourceRequest()
         self._differ: LoadDiffer | None = None
         self._census = Census()
@@ -85,6 +87,7 @@ class LoadWatcher:
             self._census_due = float("inf")
             self._census_task = asyncio.create_task(self._refresh_census(state))
         await self._backlogs.hold_back(state)
+        await self._light_actors.correct(state)
         return self._changes(state)
 
     def _changes(self, state: Message) -> tuple[list[LoadReported], float]:

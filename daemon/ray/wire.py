@@ -56,14 +56,14 @@ MESSAGES: Final = {
     # Tables
     "Status": "int32 code 1",
     "ClusterIdReply": "Status status 1, bytes cluster_id 2",
-    "Address": "bytes node_id 1, string ip_address 2",
+    "Address": "bytes node_id 1, string ip_address 2, bytes worker_id 4",
     "JobsRequest": """optional bool skip_submission_job_info_field 3,
         optional bool skip_is_running_tasks_field 4""",
     "Job": "bool is_dead 2, Address driver_address 12",
     "JobsReply": "Status status 1, repeated Job job_info_list 2",
     "ActorFilters": "optional int32 state 3",
     "ActorsRequest": "bool show_dead_jobs 1, ActorFilters filters 3",
-    "Actor": "Address address 9",
+    "Actor": "Address address 9, map double required_resources 28, map string label_selector 35",
     "ActorsReply": "Status status 1, repeated Actor actor_table_data 2",
     "NodeSelector": "optional bytes node_id 1",
     "NodesRequest": "repeated NodeSelector node_selectors 2",
@@ -94,6 +94,7 @@ class NodeStatus(IntEnum):
 
 
 class ActorState(IntEnum):
+    DEPENDENCIES_UNREADY = 0
     PENDING_CREATION = 1
     ALIVE = 2
     RESTARTING = 3

@@ -106,3 +106,10 @@ def test_gpu_fractions_share_a_device_but_do_not_span_two(tmp_path):
         driver.release()
         driver.run("ray.get(refs)")
         assert cluster.launched() == ["awkward", "awkward", "halves"]
+
+
+def test_actors_that_name_no_resources_share_one_node(tmp_path):
+    with scaled(tmp_path, RayCluster(settings={})) as cluster, cluster.ray.driver() as driver:
+        driver.run("actors = [Holder.remote() for _ in range(12)]")
+        assert driver.eval("len(set(ray.get([actor.node.remote() for actor in actors])))") == 1
+        assert cluster.launched() == ["small"]
