@@ -65,7 +65,10 @@ def is_about_the_place(refusal: ProviderError) -> bool:
     """Whether another subnet may do, as when a placement group or a reservation is in one zone only.
 
     EC2 says so only in words, under general codes such as `InvalidParameterValue`.
+    A policy that forbids one subnet names it by its ARN.
     """
+    if refusal.code == "UnauthorizedOperation":
+        return ":subnet/" in str(refusal)
     from_ec2 = refusal.kind == "bad_config" and refusal.code not in KIND_OF
     return from_ec2 and bool(re.search("zone|subnet", str(refusal), re.IGNORECASE))
 

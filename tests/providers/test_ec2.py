@@ -61,6 +61,13 @@ async def test_a_refusal_of_the_place_gives_way_to_the_next_subnet_as_with_ray(e
     assert await refusal(launch(only_one)) == ("bad_config", code)
 
 
+@pytest.mark.parametrize(("resource", "kind"), [("subnet/subnet-1", "no_capacity"), ("instance/*", "auth")])
+async def test_so_does_a_policy_that_forbids_only_the_subnet(ec2, connect, resource, kind):
+    message = f"Not allowed on resource: arn:aws:ec2:us-west-2:1:{resource}"
+    ec2.fail("RunInstances", "UnauthorizedOperation", message=message)
+    assert await refusal(launch(connect())) == (kind, "UnauthorizedOperation")
+
+
 async def test_a_misspelt_key_in_node_config_is_named(ec2, connect):
     with pytest.raises(Exception, match="EbsOptimised") as caught:
         await launch(connect(ec2.node_config() | {"EbsOptimised": True}))
