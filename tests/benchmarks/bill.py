@@ -181,6 +181,8 @@ def main():
     parser.add_argument("--plot", type=Path)
     parser.add_argument("--keep", type=Path)
     options = parser.parse_args()
+    if options.keep:
+        options.keep.mkdir(parents=True, exist_ok=True)
     drawn = {f"{case.name}-{seed}": case for seed in options.seeds for case in workloads.drawn(seed)}
     cases = {case.name: case for case in workloads.reference()} | drawn
     pairs = [Run(name, each) for each in CLUSTERS for name, case in cases.items() if each in case.clusters]

@@ -45,6 +45,11 @@ WORKLOADS = {  # The nodes needed, the tasks, and the statement that submits the
         'group = ray.util.placement_group([{"CPU": 2}] * 3, "STRICT_SPREAD")\n'
         "refs = [hold.options(num_cpus=2, placement_group=group).remote() for _ in range(3)]",
     ),
+    "12actors": (
+        1,
+        0,
+        "actors = [Holder.remote() for _ in range(12)]; ray.get([each.node.remote() for each in actors])",
+    ),
 }
 
 
