@@ -27,6 +27,7 @@ Kind = tuple[backlog.Needs, frozenset[tuple[str, str]]]
 
 class Reading(NamedTuple):
     at: float
+    pending: Counter[Kind]
     unplaced: Counter[Kind]
     queued: Counter[backlog.Needs]
 
@@ -34,28 +35,32 @@ class Reading(NamedTuple):
 class LightActors:
     def __init__(self, gcs: Gcs) -> None:
         self._gcs = gcs
-        self._counts: Counter[Kind] = Counter()
         self._readings: list[Reading] = []
         """Of the last `LAG_S`, and the one before. None while no demand could be theirs."""
+        self._rested_at = 0.0
 
     async def correct(self, state: wire.Message) -> None:
         """Leave the CPU to one of each kind."""
-        pending = state.pending_resource_requests
-        suspects = [(kind, each) for each in pending if each.count > 1 and (kind := _kind(each.request))]
-        before, self._counts = self._counts, Counter({kind: each.count for kind, each in suspects})
-        if not suspects:
+        entries = state.pending_resource_requests
+        suspects = [(kind, each) for each in entries if each.count > 1 and (kind := _kind(each.request))]
+        pending = Counter({kind: each.count for kind, each in suspects})
+        if not pending:
             self._readings.clear()
-        elif self._counts - before or time.monotonic() >= self._readings[-1].at + REFRESH_S:
-            await self._read()
-        for kind, each in suspects:
-            if (others := min(each.count, self._believed(kind)) - 1) > 0:
+        elif self._is_due(pending):
+            await self._read(pending)
+        for kind, each in suspects if self._readings else ():
+            if (others := self._light(kind, each.count) - 1) > 0:
                 each.count -= others
                 if len(each.request.resources_bundle) > 1:
-                    pending.add(request=each.request, count=others).request.resources_bundle["CPU"] = (
-                        LEAST_CPU
-                    )
+                    memory = entries.add(request=each.request, count=others)
+                    memory.request.resources_bundle["CPU"] = LEAST_CPU
 
-    async def _read(self) -> None:
+    def _is_due(self, pending: Counter[Kind]) -> bool:
+        now, last = time.monotonic(), self._readings[-1] if self._readings else None
+        current = last and pending <= last.pending and now < last.at + REFRESH_S
+        return not current and now >= self._rested_at
+
+    async def _read(self, pending: Counter[Kind]) -> None:
         now, unplaced, queued = time.monotonic(), Counter[Kind](), Counter[backlog.Needs]()
         with suppress(RayProblem):  # Then the demand counts as Ray shows it.
             for actor in await tenants.unplaced_actors(self._gcs, CALL_TIMEOUT_S):
@@ -64,15 +69,19 @@ class LightActors:
                     unplaced[needs, frozenset(actor.label_selector.items())] += 1
             if unplaced:
                 queued = await backlog.queued_at_raylets(self._gcs)
-        readings = self._readings or [Reading(now, Counter(), Counter())]
-        self._readings = [*readings, Reading(now, unplaced, queued)]
+        self._rested_at = now + (time.monotonic() - now) / tenants.TIME_SHARE
+        readings = self._readings or [Reading(now, Counter(), Counter(), Counter())]
+        self._readings = [*readings, Reading(now, pending, unplaced, queued)]
         while self._readings[1].at <= now - LAG_S:
             del self._readings[0]
 
-    def _believed(self, kind: Kind) -> int:
-        counts = [reading.unplaced[kind] for reading in self._readings]
-        all_queued = any(reading.queued[kind[0]] >= min(counts) for reading in self._readings)
-        return max(counts) if all_queued else max(counts) - min(counts)
+    def _light(self, kind: Kind, count: int) -> int:
+        """How many of those pending are light actors. If any are, so is a rise until the table is read."""
+        listed = [reading.unplaced[kind] for reading in self._readings]
+        all_queued = any(reading.queued[kind[0]] >= min(listed) for reading in self._readings)
+        believed = max(listed) if all_queued else max(listed) - min(listed)
+        unread = max(0, count - self._readings[-1].pending[kind]) if believed else 0
+        return min(count, believed + unread)
 
 
 def _kind(request: wire.Message) -> Kind | None:

@@ -11,6 +11,8 @@ from tidegate.daemon.ray.shapes import GROUP_RESOURCE
 GROUP_LABEL: Final = "_PG_"
 NIL: Final = b"\xff"
 """Every byte of an id that names nothing."""
+TIME_SHARE: Final = 0.05
+"""The share of its time that the GCS may spend on any one reader of its jobs and actors."""
 COMING: Final = (wire.ActorState.RESTARTING, wire.ActorState.PENDING_CREATION)
 
 

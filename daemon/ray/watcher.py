@@ -23,8 +23,6 @@ QUIET_CPU_SHARE: Final = 0.01
 MAX_QUIET_INTERVAL_S: Final = 1.0
 """While nothing changes, polls slow down to that share of a core, but no further than this."""
 MAX_CPU_SHARE: Final = 0.1
-CENSUS_TIME_SHARE: Final = 0.05
-"""The share of its time that the GCS may spend listing jobs and actors for us."""
 MAX_CENSUS_INTERVAL_S: Final = 60
 
 REQUEST_KEY: Final = b"autoscaler_resource_request"
@@ -112,5 +110,5 @@ class LoadWatcher:
                 actors = await tenants.actors(self._gcs) if busy else tenants.Places()
             self._census = Census(drivers, actors, stored.get(REQUEST_KEY, b""))
         finally:
-            rest_s = (time.monotonic() - began) / CENSUS_TIME_SHARE
+            rest_s = (time.monotonic() - began) / tenants.TIME_SHARE
             self._census_due = time.monotonic() + min(max(CENSUS_INTERVAL_S, rest_s), MAX_CENSUS_INTERVAL_S)

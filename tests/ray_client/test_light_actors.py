@@ -15,11 +15,12 @@ SETTLED_S = light_actors.LAG_S + light_actors.REFRESH_S
 class Ray:
     def __init__(self):
         self.light = light_actors.LightActors(self)
-        self.now, self.calls, self.answers = 100, 0, True
+        self.now, self.calls, self.answers, self.call_s = 100, 0, True, 0
         self.actors, self.state = [], wire.ActorState.DEPENDENCIES_UNREADY
 
     async def call(self, method, _, filters=None, **__):
         self.calls += 1
+        self.now += self.call_s
         if not self.answers:
             raise RayProblem("unreachable", "no answer")
         if method is wire.GET_ACTORS:
@@ -100,3 +101,17 @@ async def test_ray_is_asked_nothing_for_other_demand_and_all_counts_if_it_does_n
     ray.actors, ray.answers = [{}] * 8, False
     assert (await ray.read(1), await ray.read(8, {"CPU": 1, "GPU": 1}), ray.calls) == ([(1, 1)], [(1, 8)], 0)
     assert await ray.read(8) == [(1, 8)]
+
+
+async def test_a_long_table_is_read_less_often_however_the_queue_grows(ray):
+    ray.call_s, began = 0.02, ray.now
+    for count in range(2, 500):
+        assert await ray.read(count) == [(1, count)]
+    assert 0.04 < ray.calls * ray.call_s / (ray.now - began) < 0.06
+
+
+async def test_more_of_them_buy_nothing_meanwhile(ray):
+    ray.call_s = 0.02
+    for count in range(2, 100):
+        ray.actors = [{}] * count
+        assert await ray.read(count) == [(1, 1)]
