@@ -85,6 +85,8 @@ def _apply_usage(view: View, parts: Sequence[LoadReported], known_ms: int) -> No
             _apply_status(view, node, usage, known_ms)
     if rises:
         demand.usage_rose(view, rises)
+        for node, _ in rises:
+            node.wanted_until_ms = 0
     for node in changed:
         refit(view, node)
 

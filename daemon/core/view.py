@@ -123,7 +123,7 @@ class Node(Struct, kw_only=True):
     """Whether it has ever been seen to run anything."""
     reserved: dict[str, Reservation] = {}
     wanted_until_ms: int = 0
-    """It lost a reservation that may come back, and is kept until then."""
+    """It lost a reservation that may come back, and is kept until then, or until it gets work."""
     split: bool = False
     """Whether fractions of its devices have been in use since all of them were last free."""
     declined: list[str] = []

@@ -194,3 +194,18 @@ def test_no_node_is_cancelled_while_a_whole_queue_is_missing():
     pend(bench, 12)
     bench.wait_until(60_000)
     assert (states(bench), launched(bench)) == ({"reserved": 12}, 3)
+
+
+def test_a_node_whose_bundles_went_elsewhere_is_in_doubt_only_until_it_gets_work():
+    bench = Bench(cluster(four=kind({"CPU": 4}, idle_timeout_s=1)))
+    pend(bench, 4)
+    bench.report(
+        joined=(Raylet(id="guest", total={"CPU": 4}),), usage=(Usage(raylet="guest", used={"CPU": 4}),)
+    )
+    [node] = bench.commands(LaunchRequested)[0].nodes
+    land(bench)
+    pend(bench, 0)
+    bench.wait_until(2_000)
+    bench.report(usage=(Usage(raylet=f"i-{node}", idle_ms=0),))
+    bench.wait_until(3_000)
+    assert [each.node for each in bench.commands(DrainRequested)] == [node]

@@ -53,6 +53,7 @@ def test_a_node_is_kept_while_it_holds_an_actor_the_only_copy_of_an_object_or_a_
         driver.run("first = hold.options(resources={'driver': 1}).remote()")
         wait_for(driver.running)
         with ray.driver(_node_ip_address="127.0.0.1") as guest:
+            wait_for(lambda: cluster.workers()[0].usage.driver, interval_s=0.25)
             driver.release()
             driver.run("""
                 holder = Holder.options(num_cpus=0, label_selector={"ray.io/node-group": "actor"}).remote()
